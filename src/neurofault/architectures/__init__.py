@@ -1,0 +1,1 @@
+"""The reference networks of both papers."""

@@ -1,0 +1,1 @@
+"""Parses options, calls one verb, prints. Nothing here imports torch until a command runs."""

@@ -1,0 +1,1 @@
+"""Models, data, and the one place that reads and gates neurons."""

@@ -1,0 +1,103 @@
+"""Labelled inputs, kept as the user stored them."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from neurofault.core.errors import InputError, brief
+
+if TYPE_CHECKING:
+    from neurofault.core.model import Model
+
+
+class Files(ABC):
+    """Inputs that stay on disk until their rows are asked for."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @abstractmethod
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def forms(self, model: Model) -> Sequence[Files]:
+        """The ways to decode the files that might suit the model, likeliest first."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when a file does, without decoding any."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What each feature of a table may be. Every field has one entry per column."""
+
+    names: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    whole: np.ndarray
+    frozen: np.ndarray
+
+
+class Data:
+    """Inputs `x`, one per row, and their labels `y`: class numbers, names, one-hot rows or regression targets.
+
+    `classes` names the class numbers. `sample_rate` marks the rows as waveforms.
+    """
+
+    def __init__(self, x: Any, y: Any, *, classes: Sequence[str] | None = None, sample_rate: int | None = None) -> None:
+        self.x: np.ndarray | Files = x if isinstance(x, Files) else _array(x, "inputs")
+        self.y = _array(y, "labels")
+        self.classes = None if classes is None else tuple(map(str, classes))
+        self.sample_rate = sample_rate
+        self._name = "arrays"
+        self._columns: Columns | None = None
+        self._source: np.ndarray | None = None  # in a failure suite, the seed that each row came from
+        self._all_y = self.y  # how labels are counted is decided on all rows, whatever the limit
+        shape = self.x.shape
+        if len(shape) < 2 or 0 in shape[1:]:
+            raise InputError(f"The inputs have shape {shape}. Give one row per input, as (rows, features...).")
+        if self.x.dtype.kind not in "buif":
+            raise InputError(f"The inputs have type {self.x.dtype}. Convert them to numbers.")
+        if self.y.shape[:1] != shape[:1]:
+            raise InputError(f"There are {shape[0]} inputs, but the labels have shape {self.y.shape}. Give one each.")
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __repr__(self) -> str:
+        return f"Data({len(self)} rows of {self.x.shape[1:]}, {self.x.dtype})"
+
+    def _head(self, limit: int | None) -> Data:
+        head = copy.copy(self)
+        head.y = self.y[:limit]
+        return head
+
+    @property
+    def _kind(self) -> str:
+        shape = self.x.shape[1:]
+        if self._columns is not None:
+            return "table"
+        if self.sample_rate is not None:
+            return "audio"
+        if len(shape) == 3 and (shape[0] in (1, 3) or shape[2] in (1, 3)):
+            return "image"
+        square = len(shape) == 2 and shape[0] == shape[1]
+        return "image" if square or (len(shape) == 2 and self.x.dtype == np.uint8) else "array"
+
+
+def _array(values: Any, what: str) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"The {what} do not form an array ({brief(error)}). Give every row one shape.") from error

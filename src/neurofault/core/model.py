@@ -1,0 +1,97 @@
+"""A network together with what it expects of its inputs."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from neurofault.core.errors import InputError
+from neurofault.core.options import at_least
+
+Weights = Mapping[str, Tensor]  # by the names of `named_parameters()`
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a model's file said about it, and how to write such a file from a changed copy of the module."""
+
+    format: str = "torch module"
+    name: str = ""
+    files: tuple[Path, ...] = ()
+    write: Callable[[Path, nn.Module], None] | None = None
+    suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")  # that `write` accepts
+    layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
+    image_size: tuple[int, int] | None = None
+    crop: float | None = 1.0  # share of the shorter side that is kept; None squeezes the whole image to size
+    resample: int = 2  # Pillow's number of the filter: bilinear
+    sample_rate: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A torch module, its input bounds, its preprocessing and the meaning of its output.
+
+    bounds: the least and greatest input, before `mean` and `std`. Integer images are mapped onto them.
+    mean, std: one number, or one per channel or column. The module gets `(x - mean) / std`.
+    classes: names of the outputs, in order.
+    output: which position or key holds the prediction, when the module returns several things.
+    tolerance: makes the task regression. An error above it is a failure.
+    input_shape: of one input, without the batch axis. Found by trial when left out.
+    """
+
+    module: nn.Module
+    _: KW_ONLY
+    bounds: tuple[float, float] | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    classes: Sequence[str] | None = None
+    output: int | str | None = None
+    tolerance: float | None = None
+    input_shape: Sequence[int | None] | None = None
+    _origin: Origin = field(default_factory=Origin, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.module, nn.Module):
+            raise InputError(
+                f"A model needs a torch module, not a {type(self.module).__name__}. For files, use load_model."
+            )
+        bounds = self.bounds
+        if bounds is not None and not (len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf):
+            raise InputError(f"The bounds are {bounds}. Give --bounds LO HI, both finite, with LO below HI.")
+        if self.mean is not None and not np.isfinite(self.mean).all():
+            raise InputError(f"--mean is {self.mean}. Give finite numbers.")
+        if self.std is not None and not (np.isfinite(self.std).all() and np.min(self.std) > 0):
+            raise InputError(f"--std is {self.std}. Give numbers above 0.")
+        at_least("tolerance", self.tolerance, 0)
+
+    def __repr__(self) -> str:
+        return f"Model({self._origin.name or type(self.module).__name__})"
+
+
+def with_weights(model: Model, weights: Weights) -> Model:
+    """A copy of the model in which the named parameters have new values."""
+    # Weight norm leaves computed tensors on modules, which deepcopy refuses.
+    computed = [
+        t for part in model.module.modules() for t in vars(part).values() if isinstance(t, Tensor) and t.grad_fn
+    ]
+    with torch.inference_mode(False), torch.no_grad():
+        module = copy.deepcopy(model.module, {id(tensor): tensor.detach() for tensor in computed})
+        for name, tensor in module.named_parameters():
+            if name in weights:
+                tensor.copy_(weights[name])
+    return replace(model, module=module)
+
+
+def pick_device(name: str | torch.device | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        return torch.zeros(1, device=device).add(1).device
+    except (RuntimeError, AssertionError, ImportError) as error:  # which one depends on the build of torch
+        raise InputError(f"The device {name!r} is not available here. Use --device cpu.") from error

@@ -1,0 +1,110 @@
+"""The way from stored inputs to the numbers that a model takes, and back.
+
+Methods work on *changes*: shares of each element's range, added to a seed. This module alone knows about dtypes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurofault.core.data import Data
+from neurofault.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Space:
+    """Arrays are scalars, or have one entry per column of a table."""
+
+    kind: str  # image, audio, table or array
+    shape: tuple[int, ...]
+    low: np.ndarray
+    high: np.ndarray
+    whole: np.ndarray  # stored values are whole numbers
+    frozen: np.ndarray
+    white: int | None  # for integer images, the stored value that stands for `high`
+
+    @property
+    def span(self) -> np.ndarray:
+        return self.high - self.low
+
+    @property
+    def units(self) -> np.ndarray:
+        """The range, in stored units."""
+        return self.span if self.white is None else np.asarray(float(self.white))
+
+    @property
+    def channel_axis(self) -> int | None:
+        """Of one image."""
+        return None if len(self.shape) != 3 else 2 if self.shape[2] in (1, 3) else 0
+
+    @property
+    def usual_distance(self) -> float:
+        colour = self.kind == "image" and self.channel_axis is not None and self.shape[self.channel_axis] == 3
+        return 2 / 255 if colour else {"audio": 0.0005, "table": 0.05}.get(self.kind, 0.1)
+
+    def decode(self, stored: np.ndarray, device: torch.device) -> Tensor:
+        x = torch.from_numpy(stored.astype(np.float32)).to(device)
+        if self.white is not None:
+            x /= self.white / float(self.span)
+            if self.low:
+                x += float(self.low)
+        return x
+
+    def encode(self, seeds: np.ndarray, change: Tensor) -> np.ndarray:
+        """Seeds plus changes, in the seeds' dtype. Rounding never makes a change of a real number larger."""
+        step = change.detach().cpu().numpy().astype(np.float64) * self.units
+        exact = seeds + np.where(self.whole, np.rint(step), step)
+        exact = exact.clip(0, self.white) if self.white else exact.clip(self.low, self.high)
+        stored = np.where(step == 0, seeds, exact.astype(seeds.dtype))
+        if stored.dtype.kind == "f":
+            outward = np.abs(stored.astype(np.float64) - seeds) > np.abs(exact - seeds)
+            stored = np.where(outward, np.nextafter(stored, seeds), stored)
+        return stored
+
+    def change(self, seeds: np.ndarray, stored: np.ndarray) -> np.ndarray:
+        return (stored.astype(np.float64) - seeds) / np.where(self.units > 0, self.units, 1)
+
+    def validate(self, stored: np.ndarray, rows: np.ndarray) -> None:
+        if self.white is not None and stored.dtype.kind in "ub" and np.iinfo(f"u{stored.itemsize}").max <= self.white:
+            return
+        low, high = (0, self.white) if self.white else (self.low, self.high)
+        slack = 1e-6 * self.units  # bounds typed in decimal, or data rounded to float32
+        inside = ((stored >= low - slack) & (stored <= high + slack)).reshape(len(stored), -1).all(1)
+        if inside.all():
+            return
+        first = int(np.argmin(inside))
+        if not np.isfinite(stored[first]).all():
+            raise InputError(f"Row {rows[first]} of the data holds NaN or infinity. Remove the row or fill the value.")
+        raise InputError(
+            f"Row {rows[first]} of the data is outside the bounds {np.min(low):g} to {np.max(high):g}: values run from "
+            f"{np.nanmin(stored):g} to {np.nanmax(stored):g}. Give the true range with --bounds LO HI, or give "
+            "unscaled data with --mean and --std."
+        )
+
+
+def space_of(data: Data, bounds: tuple[float, float] | None) -> Space:
+    kind, shape, columns = data._kind, data.x.shape[1:], data._columns
+    if columns is not None:
+        low, high = (columns.low, columns.high) if bounds is None else (np.float64(bounds[0]), np.float64(bounds[1]))
+        return Space(kind, shape, np.asarray(low), np.asarray(high), columns.whole, columns.frozen, None)
+    ends = np.array(bounds or ((-1, 1) if kind == "audio" else (0, 1)), dtype=np.float64)
+    whole = np.asarray(data.x.dtype.kind != "f")
+    return Space(kind, shape, np.asarray(ends[0]), np.asarray(ends[1]), whole, np.asarray(False), _white(data))
+
+
+def _white(data: Data) -> int | None:
+    dtype, image = data.x.dtype, data._kind == "image"
+    if dtype.kind == "b":
+        return 1
+    if dtype == np.uint8:
+        return 255
+    if dtype == np.uint16 and image:
+        return 65535
+    if dtype.kind in "iu" and (image or data.x.shape[1] >= 256):  # pixels that were saved as wider integers
+        sample = data.x[np.arange(min(len(data._all_y), 256))]
+        return 255 if sample.min() >= 0 and 1 < sample.max() <= 255 else None
+    return None

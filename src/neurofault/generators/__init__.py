@@ -1,0 +1,1 @@
+"""The judge, and the methods that propose failing inputs to it."""

@@ -1,0 +1,1 @@
+"""Training, planted faults, the demo and the papers' experiments."""

@@ -1,0 +1,1 @@
+"""Methods that change weights, and their scoring on held-out data."""

@@ -1,0 +1,1 @@
+"""Jobs made of several methods, the run folder, resuming and clusters."""

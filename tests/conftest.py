@@ -1,0 +1,16 @@
+import os
+
+import pytest
+import torch
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["KERAS_BACKEND"] = "torch"
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("NEUROFAULT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+    torch.manual_seed(0)
