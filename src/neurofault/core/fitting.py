@@ -9,7 +9,7 @@ from neurofault.core import outputs
 from neurofault.core.data import Data, Files
 from neurofault.core.errors import InputError, brief
 from neurofault.core.layout import layouts
-from neurofault.core.model import Model
+from neurofault.core.model import Model, with_weights
 from neurofault.core.network import Network, borrowed
 from neurofault.core.space import space_of
 
@@ -18,6 +18,8 @@ def fit(model: Model, data: Data, device: torch.device) -> tuple[Network, Data]:
     """The network, and the data decoded in the way that suits it."""
     if not len(data):
         raise InputError("The data has no rows. Give at least one labelled input.")
+    if any(tensor.is_inference() for tensor in (*model.module.parameters(), *model.module.buffers())):
+        model = with_weights(model, {})  # autograd refuses tensors that were made in inference mode, but not copies
     rows = np.array([0, len(data._all_y) > 1], dtype=np.int64)
     classes = data._all_y.shape[1] if data._all_y.size > len(data._all_y) else len(np.unique(data._all_y.astype(str)))
     from_files, complaints = isinstance(data.x, Files), []

@@ -1,5 +1,6 @@
 """Labels in any usual form, mapped onto the model's outputs."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,13 @@ def classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
     values, inverse = np.unique(_flat(data._all_y), return_inverse=True)
     names = list(known or (data.classes if data.classes and len(data.classes) == count else map(str, range(count))))
     index, notes = _by_name(values, known), ()
+    if (
+        index is None
+        and data.classes
+        and values.dtype.kind in "iu"
+        and 0 <= values[0] <= values[-1] < len(data.classes)
+    ):
+        index = _by_name(np.array(data.classes)[values], known)
     if index is None:
         index, notes = _by_number(values, count) if _numeric(values) else _by_order(values, count, known)
         if notes and not known:
@@ -56,7 +64,7 @@ def _flat(y: np.ndarray) -> np.ndarray:
 
 
 def _numeric(values: np.ndarray) -> bool:
-    return values.dtype.kind != "U" or all(value.strip().removeprefix("-").isdecimal() for value in values)
+    return values.dtype.kind != "U" or all(re.fullmatch(r"\s*-?\d+(\.0*)?\s*", value) for value in values)
 
 
 def _by_name(values: np.ndarray, known: Sequence[str] | None) -> np.ndarray | None:

@@ -44,9 +44,7 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
             part.training = training
         for tensor, data, requires_grad in held:
             tensor.data = data
-            if requires_grad:
-                with torch.inference_mode(tensor.is_inference()):
-                    tensor.requires_grad_(True)
+            tensor.requires_grad_(requires_grad)
 
 
 class Network:
@@ -74,7 +72,7 @@ class Network:
         return (
             Network,
             (model, self.space, self.layout, self.sample, self.device, self.output),
-            {"batch_size": self.batch_size},
+            {"batch_size": self.batch_size, "trainable": self.trainable},
         )
 
     def _per_channel(self, name: str, values: Any) -> Tensor | None:
@@ -101,50 +99,40 @@ class Network:
             yield self
 
     def _examine(self) -> None:
-        x = self.decode(self.sample)
-        low, span = self.tensor(self.space.low), self.tensor(self.space.span)
-        noise = low + span * torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
-        plain = self.raw(torch.cat([x, noise]))
-        self.width = plain.shape[1]
-        self._try_channels_last(torch.cat([x, noise]), plain)
-
-        def probe(pairs: list[tuple[Tensor, Tensor]]) -> Anatomy:
-            batches = [torch.stack([a, b, b]) for a, b in pairs]
-            return examine(self.raw, batches, self.parameters, self.model._origin.layer_names)
-
-        pairs = [(noise[0], x[0])]
-        self.anatomy = probe(pairs)
-        used = {slot.parameter for layer in self.anatomy.layers + self.anatomy.heads for slot in layer.slots}
-        if any(tensor.ndim in (2, 4) and name not in used for name, tensor in self.parameters.items()):
-            # Weights that took no part may lie on a branch that other inputs take.
-            extremes = [
-                (x[0], x[-1]),
-                (x[0], (low + span).expand_as(x[0])),
-                (x[0], low.expand_as(x[0])),
-                (noise[0], noise[-1]),
-            ]
-            self.anatomy = probe(pairs + extremes) if self.anatomy.cost < 1e9 else self.anatomy
-        if self.regression:
-            self.anatomy = replace(self.anatomy, squashes=frozenset())
-        elif not self.anatomy.squashes and self.width > 1:
-            self.probabilities = bool((plain >= 0).all() and (plain.sum(1) - 1).abs().max() < 1e-4)
-        fitting = BATCH_ELEMENTS.get(self.device.type, BATCH_ELEMENTS["cuda"]) // self.anatomy.widest
-        self.batch_size = self.batch_size or int(np.clip(2 ** round(np.log2(max(fitting, 1))), 4, 2048))
-
-    def _try_channels_last(self, x: Tensor, plain: Tensor) -> None:
-        """Convolutions and pooling are faster that way, but a model that calls `.view` on them refuses it."""
-        if len(self.layout.shape) != 3 or self.layout.shape[0] > 4:
-            return
-        kernels = [(tensor, tensor.data) for tensor in self.parameters.values() if tensor.ndim == 4]
-        self.channels_last = True
+        # Convolutions and pooling are faster with channels last, but a model that calls `.view` on them refuses it.
+        self.channels_last = len(self.layout.shape) == 3 and self.layout.shape[0] <= 4
+        kernels = [(t, t.data) for t in self.parameters.values() if t.ndim == 4 and self.channels_last]
         for tensor, data in kernels:
             tensor.data = data.to(memory_format=torch.channels_last)
         try:
-            self.channels_last = torch.allclose(self.raw(x), plain, rtol=1e-3, atol=1e-3)
+            out = self._probe()
         except InputError:
+            for tensor, data in kernels:
+                tensor.data = data
             self.channels_last = False
-        for tensor, data in () if self.channels_last else kernels:
-            tensor.data = data
+            out = self._probe()
+        self.width = out.shape[1]
+        if self.regression:
+            self.anatomy = replace(self.anatomy, squashes=frozenset())
+        elif not self.anatomy.squashes and self.width > 1:
+            self.probabilities = bool((out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
+        fitting = BATCH_ELEMENTS.get(self.device.type, BATCH_ELEMENTS["cuda"]) // self.anatomy.widest
+        self.batch_size = self.batch_size or int(np.clip(2 ** round(np.log2(max(fitting, 1))), 4, 2048))
+
+    def _probe(self) -> Tensor:
+        """Sets the anatomy, and returns some of the module's outputs."""
+        x, names = self.decode(self.sample), self.model._origin.layer_names
+        low, span = self.tensor(self.space.low), self.tensor(self.space.span)
+        noise = low + span * torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
+        pairs = [(noise[0], x[0])]
+        self.anatomy, out = examine(self.raw, pairs, self.parameters, names)
+        used = {slot.parameter for layer in self.anatomy.layers + self.anatomy.heads for slot in layer.slots}
+        if self.anatomy.cost < 1e9 and any(t.ndim > 1 and name not in used for name, t in self.parameters.items()):
+            # Weights that took no part may lie on a branch that other inputs take.
+            pairs += [(x[0], x[-1]), (noise[0], noise[-1])]
+            pairs += [(end.lerp(noise[0], 0.1), end.expand_as(x[0])) for end in (low, low + span)]
+            self.anatomy = examine(self.raw, pairs, self.parameters, names)[0]
+        return out
 
     @property
     def regression(self) -> bool:
@@ -200,7 +188,8 @@ class Network:
         observe: Callable[[int, ops.Operands], None] | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Logits (rows, classes) or regression outputs, and the values (rows, neurons) of the layers in `read`."""
-        swaps = {id(self.parameters[name]): tensor.to(self.dtype) for name, tensor in (weights or {}).items()}
+        own = self.parameters
+        swaps = {id(own[name]): tensor.to(own[name].dtype) for name, tensor in (weights or {}).items()}
         tap = Tap(self.anatomy, len(x), read=read, gates=gates, weights=swaps, leak=leak, observe=observe)
         with ExitStack() as stack:
             if tap.needed:
@@ -255,7 +244,8 @@ def gradient(total: Tensor, wrt: list[Tensor]) -> list[Tensor]:
     if all(grad is None for grad in found):
         raise InputError(
             "The model gives no gradient: its forward pass detaches, or runs under no_grad or outside torch. "
-            "Remove that, or use methods that need none: the generators noise and deephunter, and the spectrum localizers."
+            "Remove that, or use methods that need none: the generators noise and deephunter, and the spectrum "
+            "localizers."
         )
     return [torch.zeros_like(tensor) if grad is None else grad for tensor, grad in zip(wrt, found, strict=True)]
 

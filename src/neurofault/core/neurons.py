@@ -68,7 +68,7 @@ class Tap(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = ops.positional(args, kwargs)
         name = ops.name_of(func)
         if self.anatomy.squashes and name in _CLOSING:
             self.seen[name] += 1

@@ -25,6 +25,7 @@ UNCHANGED = {
 PERMUTATIONS = {"permute", "transpose", "movedim", "moveaxis", "swapaxes", "t", "T", "mT", "numpy_T"}
 RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "unflatten"}
 SELECTIONS = {"getitem", "select", "slice", "narrow", "index_select", "chunk", "split", "split_with_sizes", "unbind"}
+SCATTERS = {"setitem", "index_add", "index_copy", "index_put", "scatter", "scatter_add", "masked_scatter"}
 SQUASHES = {"softmax", "log_softmax", "sigmoid"}
 
 
@@ -43,6 +44,13 @@ def tensors(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from tensors(item)
+
+
+def positional(args: Sequence[Any], kwargs: dict[str, Any] | None) -> tuple[Sequence[Any], dict[str, Any]]:
+    """A call's arguments, with `input=x` moved to the first place."""
+    if args or not kwargs or "input" not in kwargs:
+        return args, kwargs or {}
+    return (kwargs["input"],), {key: value for key, value in kwargs.items() if key != "input"}
 
 
 def swap(value: Any, replace: Callable[[Any], Any]) -> Any:

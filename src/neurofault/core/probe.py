@@ -38,6 +38,7 @@ class _Node:
     uses: list[_Use] = field(default_factory=list)
     closing: tuple[tuple[str, int], ...] = ()  # the squashing that made it, if only reshaping has followed
     shape: tuple[int, ...] = ()
+    partial: bool = False  # a mask chose its rows, so they cannot be matched to the inputs
 
 
 @dataclass
@@ -63,7 +64,7 @@ class _Probe(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = ops.positional(args, kwargs)
         name, result = ops.name_of(func), func(*args, **kwargs)
         parts = ops.operands(name, args, kwargs) if name in ops.WEIGHTED else None
         key = None if parts is None else call_key(name, parts.weight, self.seen)
@@ -81,7 +82,7 @@ class _Probe(TorchFunctionMode):
         elif outputs:
             use = self._record(name, func, args, kwargs, sources, outputs)
             if parts is not None and parts.x in self.nodes:
-                self._weighted(name, key, parts, args, outputs[0], use.out)
+                self._weighted(name, key, parts, args, outputs, use.out)
         return result
 
     def _record(
@@ -101,8 +102,11 @@ class _Probe(TorchFunctionMode):
             closing = (*(before if name in ("log", "exp") else ()), (name, self.seen[name]))
         elif name in ops.RESHAPES or (name in ops.SELECTIONS and outputs[0].numel() == args[0].numel()):
             closing = before
+        masked = name == "getitem" and any(t.dtype == torch.bool and t in self.nodes for t in ops.tensors(args[1:]))
+        partial = masked or name == "nonzero" or (name == "where" and len(args) == 1)
+        partial |= any(source.partial for source in sources) and name not in ops.SCATTERS
         for out in outputs:
-            self.nodes[out] = _Node(feeders, closing=closing, shape=tuple(out.shape))
+            self.nodes[out] = _Node(feeders, closing=closing, shape=tuple(out.shape), partial=partial)
         in_place = bool(args) and outputs[0] is args[0]
         use = _Use(name, func, blanked[0], blanked[1], self.nodes[outputs[0]], len(sources) == 1, in_place)
         for source in sources:
@@ -112,15 +116,18 @@ class _Probe(TorchFunctionMode):
         return use
 
     def _weighted(
-        self, name: str, key: Hashable, parts: ops.Operands, args: Sequence[Any], out: Tensor, node: _Node
+        self, name: str, key: Hashable, parts: ops.Operands, args: Sequence[Any], outputs: list[Tensor], node: _Node
     ) -> None:
+        out = outputs[0]
         features = parts.features % max(out.ndim, 1)
         if parts.weight not in self.derived or out.ndim < 2:
             return
         size = out.shape[features]
         weights = args[2] if name in ops.RECURRENT else [parts.weight]
         self.cost += out.numel() // size * sum(weight.numel() for weight in weights)
-        axes = _axes(out, features)
+        for feeder in node.feeders:
+            self.drafts[feeder][0].hidden = True
+        axes = None if node.partial else _axes(out, features)
         if axes is None:
             return
         if name in ops.RECURRENT or name in ops.CELLS:
@@ -132,9 +139,8 @@ class _Probe(TorchFunctionMode):
         kind = "convolution" if name in ops.CONVOLUTIONS else "attention" if name == ops.ATTENTION else "dense"
         kind = "recurrent" if name in ops.RECURRENT | ops.CELLS else kind
         layer = Layer(self.derived[parts.weight].parameter, kind, size, (), 0, axes, axes, False, slots)
-        for feeder in node.feeders:
-            self.drafts[feeder][0].hidden = True
-        node.feeders = frozenset({len(self.drafts)})
+        for tensor in outputs:  # a recurrent layer's final state too
+            self.nodes[tensor].feeders = frozenset({len(self.drafts)})
         self.drafts.append((_Draft(key, layer), node))
 
     def followed(self, layer: Layer, node: _Node) -> Layer:
@@ -147,9 +153,8 @@ class _Probe(TorchFunctionMode):
             if use.name in ops.ACTIVATIONS:
                 return replace(layer, steps=steps, gate_axes=axes, in_place=use.in_place)
             if use.name in ops.PERMUTATIONS:
-                order = use.func(
-                    torch.empty(*range(2, 2 + len(node.shape)), device="meta"), *use.args[1:], **use.kwargs
-                )
+                lengths = torch.empty(()).expand(*range(2, 2 + len(node.shape)))
+                order = use.func(lengths, *use.args[1:], **use.kwargs)
                 axes = Axes(order.shape.index(2 + axes.batch), order.shape.index(2 + axes.features), axes.outer)
             else:
                 slots = self._per_neuron(use, node, axes, layer.size)
@@ -183,27 +188,29 @@ class _Probe(TorchFunctionMode):
 def _axes(out: Tensor, features: int) -> Axes | None:
     candidates = [axis for axis in range(out.ndim) if axis != features and out.shape[axis] % ROWS == 0]
     candidates.sort(key=lambda axis: out.shape[axis] != ROWS)
-    if [out.shape[axis] for axis in candidates].count(ROWS) == 1:
-        return Axes(candidates[0], features)
+    alike = [axis for axis in candidates if out.shape[axis] == ROWS]
+    if alike == [0]:
+        return Axes(0, features)
     for axis in candidates:
         for outer in (1, out.shape[axis] // ROWS):
             first, second, third = out.detach().movedim(axis, 0).unflatten(0, (outer, ROWS, -1)).float().unbind(1)
             if (second - third).abs().max() <= 0.01 * (first - second).abs().max():
                 return Axes(axis, features, outer)
-    return None
+    return Axes(alike[0], features) if len(alike) == 1 else None
 
 
 def examine(
     forward: Callable[[Tensor], Tensor],
-    batches: Iterable[Tensor],
+    pairs: Iterable[tuple[Tensor, Tensor]],
     parameters: Mapping[str, Tensor],
     names: Mapping[str, str],
-) -> Anatomy:
-    """`forward` maps a batch (a, b, b) to the model's output. Several batches may take several branches."""
+) -> tuple[Anatomy, Tensor]:
+    """Each pair of inputs makes a batch (a, b, b), and may take another branch. The last output is returned too."""
     drafts: dict[Hashable, _Draft] = {}
     squashes: frozenset[tuple[str, int]] = frozenset()
     cost = widest = 1
-    for x in batches:
+    for a, b in pairs:
+        x = torch.stack([a, b, b])
         with torch.no_grad(), _Probe(parameters, x) as probe:
             out = forward(x)
         for draft, node in probe.drafts:
@@ -220,7 +227,7 @@ def examine(
     hidden = [draft for draft in drafts.values() if draft.hidden]
     heads = tuple(draft.layer for draft in drafts.values() if not draft.hidden)
     places = {draft.key: place for place, draft in enumerate(hidden)}
-    return Anatomy(tuple(draft.layer for draft in hidden), heads, places, squashes, cost, widest)
+    return Anatomy(tuple(draft.layer for draft in hidden), heads, places, squashes, cost, widest), out
 
 
 def layer_name(parameter: str) -> str:

@@ -1,6 +1,7 @@
 """Keras files, loaded by Keras 3 on its torch back end: JSON with H5 weights, whole-model H5, and .keras."""
 
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from neurofault.core.errors import InputError, reading, require
 from neurofault.core.limits import existing, within
 from neurofault.core.model import Model, Origin
+from neurofault.formats import replay
 from neurofault.formats.checkpoint import refusal
 from neurofault.formats.keras_recurrent import fuse
 
@@ -45,15 +47,21 @@ class Wrapped(nn.Module):
         numbers = {id(variable): number for number, variable in enumerate(model.weights)}
         for number, variable in enumerate(model.weights):
             self.register_parameter(f"w{number}", variable.value)
-        for layer in reversed(
-            model._flatten_layers(include_self=False)
-        ):  # the outermost name wins: lstm, not lstm_cell
+        layers = model._flatten_layers(include_self=False)
+        for layer in reversed(layers):  # the outermost name wins: lstm, not lstm_cell
             fuse(layer)
             if not hasattr(layer, "layers"):
                 self.names |= {f"w{numbers[id(variable)]}": layer.name for variable in layer.weights}
+        self.shape, self.replay = tuple((getattr(model, "input_shape", None) or [None, None])[1:]), None
+        if model.weights and None not in self.shape:
+            within("IMAGE_PIXELS", math.prod(self.shape), "The Keras model's input")
+            example = torch.rand((3, *self.shape), generator=torch.Generator().manual_seed(0))
+            self.replay = replay.record(self.forward, example.to(model.weights[0].value))
 
     def forward(self, x: Tensor) -> Any:
         model = vars(self)["keras"]
+        if self.replay and (x.device, x.shape[1:]) == (self.home, self.shape):
+            return self.replay(x)
         if x.device == self.home:
             return model(x, training=False)
         with _keras().device(str(x.device)):
