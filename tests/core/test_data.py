@@ -68,6 +68,10 @@ def test_labels_are_matched_to_class_names_when_some_classes_are_missing():
     assert outcome(X[rows], np.char.upper(WORDS[Y[rows]]), classes=list(WORDS)).label.tolist() == Y[rows].tolist()
 
 
+def test_numbers_that_name_classes_are_matched_when_stored_as_floats():
+    assert outcome(X, Y * 10.0, classes=[str(10 * digit) for digit in range(10)]).label.tolist() == Y.tolist()
+
+
 def test_names_in_sorted_order_and_counting_from_1_are_never_silent():
     for y, word in ((WORDS[Y], "sorted order"), (Y + 1, "counted from 1")):
         with attach(Model(small()), Data(X, y)) as subject:

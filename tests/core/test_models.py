@@ -178,6 +178,11 @@ def test_a_model_without_gradient_says_so():
         input_gradient(network, X)
 
 
+def test_dropout_that_eval_mode_does_not_turn_off_is_named():
+    with pytest.raises(InputError, match=r"training=self\.training"), running(ending_in(nn.functional.dropout, 40), X):
+        pass
+
+
 def test_nan_outputs_name_the_row():
     module = ending_in(lambda out: out)
     module.body[0].weight.data[0, 0] = torch.nan

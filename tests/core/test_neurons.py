@@ -13,7 +13,7 @@ from neurofault.core.network import gradient
 NETWORKS = [
     zoo.dense, zoo.conv, zoo.viewed, zoo.residual, zoo.depthwise, zoo.conv1d, zoo.frames, zoo.lstm,
     zoo.stacked_lstm_state, zoo.time_first_gru, zoo.gru_state, zoo.transformer, zoo.time_first_transformer, zoo.vit,
-    zoo.shared, zoo.functional, zoo.overwriting, zoo.weight_norm, zoo.hub_resnet, zoo.hub_vit,
+    zoo.shared, zoo.functional, zoo.overwriting, zoo.weight_norm, zoo.hub_resnet, zoo.hub_vit, zoo.spelled_out,
 ]  # fmt: skip
 every_network = pytest.mark.parametrize("build", NETWORKS)
 

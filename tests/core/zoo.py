@@ -211,6 +211,20 @@ def functional():
     return Net(run, **parameters, **marks(*"abcdef")), (6,), spots
 
 
+def spelled_out():
+    def run(m, x):
+        x = m.swish(x)
+        x = m.a(x * x.sigmoid())
+        x = m.gelu(x)
+        x = m.b(0.5 * x * (1 + torch.tanh(0.8 * (x + 0.04 * x**3))))
+        x = m.c(F.relu6(m.hard(x) + 3) / 6)
+        return m.out(m.slopes(m.leaky(x)))
+
+    layers = {name: nn.Linear(6, 6) for name in ("swish", "gelu", "hard", "leaky")}
+    module = Net(run, **layers, slopes=nn.PReLU(6), out=nn.Linear(6, 4), **marks(*"abc"))
+    return module, (6,), {name: Spot(name, gate) for name, gate in zip(layers, [*"abc", "slopes"], strict=True)}
+
+
 def overwriting():
     def run(m, x):
         x -= 0.5
@@ -250,6 +264,8 @@ def hub_vit():
         num_labels=4, initializer_range=0.5,
     )  # fmt: skip
     module = transformers.ViTForImageClassification(config)
+    for tensor in module.parameters():  # exporters store equal tensors once
+        tensor.data += 0.1 * torch.randn_like(tensor)
     act = next(name for name, part in module.named_modules() if "GELU" in type(part).__name__)
     spots = {
         name: Spot(name, act if len(part.weight) == 6 else name, -1 if isinstance(part, nn.Linear) else 1)

@@ -55,7 +55,8 @@ def _flat(y: np.ndarray) -> np.ndarray:
     if y.dtype.kind in "OS":
         y = y.astype(str)
     if y.size == len(y):
-        return y.reshape(-1)
+        whole = y.dtype.kind == "f" and (np.abs(y) < 2**53).all() and (y == np.rint(y)).all()
+        return y.reshape(-1).astype(np.int64) if whole else y.reshape(-1)  # so that 3.0 is the class named 3
     if y.ndim == 2 and y.dtype.kind != "U" and (y >= 0).all() and np.allclose(y.sum(1), 1, atol=1e-3):
         return y.argmax(1)
     raise InputError(

@@ -29,9 +29,11 @@ class Origin:
     suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")  # that `write` accepts
     layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
     image_size: tuple[int, int] | None = None
-    crop: float | None = 1.0  # share of the shorter side that is kept; None squeezes the whole image to size
+    crop: float = 1.0  # share of the resized image that is kept
     resample: int = 2  # Pillow's number of the filter: bilinear
     sample_rate: int | None = None
+    squeeze: bool = False  # resizing does not keep the aspect ratio
+    blue_first: bool = False
 
 
 @dataclass(frozen=True, eq=False)

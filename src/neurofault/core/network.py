@@ -111,6 +111,11 @@ class Network:
                 tensor.data = data
             self.channels_last = False
             out = self._probe()
+        if (out[1] - out[2]).abs().max() > 0.02 * out.abs().max():
+            raise InputError(
+                "The model gives different answers to one input, even in eval mode. Turn its randomness off: "
+                "F.dropout needs training=self.training."
+            )
         self.width = out.shape[1]
         if self.regression:
             self.anatomy = replace(self.anatomy, squashes=frozenset())
@@ -120,7 +125,7 @@ class Network:
         self.batch_size = self.batch_size or int(np.clip(2 ** round(np.log2(max(fitting, 1))), 4, 2048))
 
     def _probe(self) -> Tensor:
-        """Sets the anatomy, and returns some of the module's outputs."""
+        """Sets the anatomy, and returns the module's outputs for a batch (a, b, b)."""
         x, names = self.decode(self.sample), self.model._origin.layer_names
         low, span = self.tensor(self.space.low), self.tensor(self.space.span)
         noise = low + span * torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
@@ -161,6 +166,7 @@ class Network:
             x = nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
         x = x if self.mean is None else x - self.mean
         x = x if self.std is None else x / self.std
+        x = x.flip(1) if self.model._origin.blue_first else x
         order = torch.channels_last if self.channels_last else torch.contiguous_format
         return self.model.module(x.to(self.dtype, memory_format=order, copy=True))
 

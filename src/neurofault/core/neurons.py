@@ -83,7 +83,7 @@ class Tap(TorchFunctionMode):
             func, args, kwargs = nn.functional.leaky_relu, (args[0], self.leak, bool(in_place)), {}
         if place is not None:
             return self._arrive(func(*args, **kwargs), place, 0, name, args)
-        for arg in args[:2] if self.pending else ():
+        for arg in args[:3] if self.pending else ():
             if id(arg) in self.pending:
                 return self._step(arg, name, func, args, kwargs)
         return func(*args, **kwargs)
@@ -108,7 +108,7 @@ class Tap(TorchFunctionMode):
         del self.pending[id(x)]
         if layer.in_place and self.gates is not None and taken + 1 == len(layer.steps):
             # The caller may ignore what an in-place operation returns, so the gated result goes into its argument.
-            return x.copy_(self._arrive(func(x.clone(), *args[1:], **kwargs), place, taken + 1, name, args))
+            return args[0].copy_(self._arrive(func(args[0].clone(), *args[1:], **kwargs), place, taken + 1, name, args))
         return self._arrive(func(*args, **kwargs), place, taken + 1, name, args)
 
     def _arrive(self, result: Any, place: int, taken: int, name: str, args: Sequence[Any]) -> Any:

@@ -16,8 +16,11 @@ BATCH_NORMS = {"batch_norm", "native_batch_norm", "native_batch_norm_legit_no_tr
 ARITHMETIC = {"add", "radd", "iadd", "sub", "subtract", "isub", "mul", "rmul", "imul", "multiply", "div", "truediv"}
 ACTIVATIONS = {
     "relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu", "silu", "mish", "sigmoid", "tanh",
-    "hardtanh", "hardswish", "hardsigmoid", "softplus", "softsign", "clamp", "clip",
+    "hardtanh", "hardswish", "hardsigmoid", "softplus", "softsign", "clamp", "clip", "clamp_min",
 }  # fmt: skip
+# Exporters and users spell activations out: GELU with erf, SiLU as x * sigmoid(x).
+CURVES = ACTIVATIONS | {"erf", "exp", "log", "log1p", "abs", "pow", "where", "maximum", "minimum"}
+ELEMENTWISE = CURVES | ARITHMETIC | {"neg", "rsub", "lt", "gt", "le", "ge"}
 UNCHANGED = {
     "contiguous", "clone", "to", "float", "double", "half", "type", "type_as", "as_tensor", "alias", "dropout",
     "dropout1d", "dropout2d", "dropout3d", "feature_dropout",

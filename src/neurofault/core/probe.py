@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -30,7 +32,7 @@ class _Draft:
     hidden: bool = False
 
 
-@dataclass
+@dataclass(eq=False)
 class _Node:
     """A tensor that depends on the input."""
 
@@ -41,15 +43,16 @@ class _Node:
     partial: bool = False  # a mask chose its rows, so they cannot be matched to the inputs
 
 
-@dataclass
+@dataclass(eq=False)
 class _Use:
     name: str
     func: Callable[..., Any]
     args: tuple[Any, ...]  # with input-dependent tensors blanked
     kwargs: dict[str, Any]
     out: _Node
-    alone: bool  # no other argument depends on the input
+    sources: list[_Node]  # the arguments that depend on the input
     in_place: bool
+    turn: int = field(default_factory=itertools.count().__next__)
 
 
 class _Probe(TorchFunctionMode):
@@ -108,8 +111,8 @@ class _Probe(TorchFunctionMode):
         for out in outputs:
             self.nodes[out] = _Node(feeders, closing=closing, shape=tuple(out.shape), partial=partial)
         in_place = bool(args) and outputs[0] is args[0]
-        use = _Use(name, func, blanked[0], blanked[1], self.nodes[outputs[0]], len(sources) == 1, in_place)
-        for source in sources:
+        use = _Use(name, func, blanked[0], blanked[1], self.nodes[outputs[0]], sources, in_place)
+        for source in set(sources):
             source.uses.append(use)
         self.widest = max(self.widest, outputs[0].numel())
         self.cost += outputs[0].numel() * (1 if name in ops.RESHAPES | ops.PERMUTATIONS else 4)
@@ -147,15 +150,24 @@ class _Probe(TorchFunctionMode):
         """The layer with the bias, batch norm and activation that are the sole use of its output."""
         steps: tuple[str, ...] = ()
         axes = layer.read_axes
-        while layer.kind != "recurrent" and len(node.uses) == 1 and node.uses[0].alone:
+        while layer.kind != "recurrent":
+            if path := _activation(node, layer.size):
+                steps += tuple(use.name for use in path)
+                return replace(layer, steps=steps, gate_axes=axes, in_place=path[-1].in_place)
+            if len(node.uses) != 1 or node.uses[0].sources != [node]:
+                break
             use = node.uses[0]
             steps += (use.name,)
-            if use.name in ops.ACTIVATIONS:
-                return replace(layer, steps=steps, gate_axes=axes, in_place=use.in_place)
             if use.name in ops.PERMUTATIONS:
                 lengths = torch.empty(()).expand(*range(2, 2 + len(node.shape)))
                 order = use.func(lengths, *use.args[1:], **use.kwargs)
                 axes = Axes(order.shape.index(2 + axes.batch), order.shape.index(2 + axes.features), axes.outer)
+            elif use.name in ops.RESHAPES and len(node.shape) == 2 and use.out.shape[-1:] == (layer.size,):
+                shape = use.out.shape  # tokens were folded into the batch for a matrix product, and are taken out again
+                batch = [a for a in range(len(shape) - 1) if (math.prod(shape[:a]), shape[a]) == (axes.outer, ROWS)]
+                if not batch or axes.batch:
+                    break
+                axes = Axes(batch[0], len(shape) - 1)
             else:
                 slots = self._per_neuron(use, node, axes, layer.size)
                 if slots is None:
@@ -183,6 +195,27 @@ class _Probe(TorchFunctionMode):
         if ((1,) * len(node.shape) + tuple(other.shape))[axes.features - len(node.shape)] != size:
             return None
         return slot(self.derived, other, "shift", size) if use.name.endswith("add") else ()
+
+
+def _activation(start: _Node, size: int) -> list[_Use]:
+    """A way from `start` to the result of the activation, of one operation or several, that is its sole use."""
+    inside, waiting, path, curved = {start}, set(start.uses), start.uses[:1], False
+    while waiting:
+        use = min(waiting, key=lambda use: use.turn)
+        waiting.remove(use)
+        # A constant for each neuron is a slope inside an activation, and a bias or batch norm before it.
+        sizes = (1, size) if waiting or use.name in ops.CURVES else (1,)
+        plain = all(constant.numel() in sizes for constant in ops.tensors((use.args, use.kwargs)))
+        if not (use.name in ops.ELEMENTWISE and plain and inside.issuperset(use.sources)):
+            break
+        curved |= use.name in ops.CURVES
+        if curved and not waiting:
+            return path
+        inside.add(use.out)
+        waiting.update(use.out.uses)
+        if use is path[-1]:
+            path += use.out.uses[:1]
+    return []
 
 
 def _axes(out: Tensor, features: int) -> Axes | None:

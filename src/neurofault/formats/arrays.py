@@ -71,7 +71,8 @@ def read(path: Path, split: str, labels: Path | None) -> Data:
     pair = next(((keys[x], keys[y]) for x, y in _pairs(split) if x in keys and y in keys), None)
     if pair is None:
         raise InputError(
-            f"{path} holds {', '.join(keys.values()) or 'nothing'}. Save inputs and labels as np.savez(file, x=..., y=...)."
+            f"{path} holds {', '.join(keys.values()) or 'nothing'}. "
+            "Save inputs and labels as np.savez(file, x=..., y=...)."
         )
     columns = [f"column_{item.name}" for item in fields(Columns)]
     found = read_npz(path, [*pair, "classes", "source", "sample_rate", *columns])

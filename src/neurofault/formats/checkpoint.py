@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from neurofault.core.errors import InputError, reading
+from neurofault.core.errors import InputError, brief, reading
 from neurofault.core.model import Model, Origin
 
 WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
@@ -35,7 +35,7 @@ class Checkpoint:
         content = self.content
         while isinstance(content, Mapping):
             inner = [key for key in WRAPPERS if isinstance(content.get(key), Mapping | nn.Module)]
-            if not inner and any(isinstance(value, Tensor) for value in content.values()):
+            if not inner and any(isinstance(value, Tensor) and value.ndim for value in content.values()):
                 return content if isinstance(content, dict) else dict(content)
             inner = inner or [key for key, value in content.items() if _only_tensors(value)]
             if not inner or (len(inner) > 1 and inner[0] not in WRAPPERS):
@@ -60,6 +60,11 @@ def read(path: Path, trust: bool) -> Checkpoint:
     with reading(path, "a PyTorch file"):
         try:
             return Checkpoint(path, torch.load(path, map_location="cpu", weights_only=not trust))
+        except (ImportError, AttributeError) as error:
+            raise InputError(
+                f"{path} needs code that is not here ({brief(error)}). Put that module beside it, or save "
+                "model.state_dict() and give file.py:name with --weights."
+            ) from error
         except pickle.UnpicklingError as error:
             if "GLOBAL" in str(error):
                 raise refusal(path, "holds pickled objects besides tensors") from error
@@ -94,7 +99,7 @@ def load_into(model: Model, checkpoint: Checkpoint) -> Model:
     if any(problems.values()):
         listed = "; ".join(f"{len(names)} {what}: {_some(names)}" for what, names in problems.items() if names)
         raise InputError(
-            f"The weights in {checkpoint.path} do not fit the model ({listed}). Give the model that they were saved from."
+            f"The weights in {checkpoint.path} do not fit the model ({listed}). Give the model that they came from."
         )
     model.module.load_state_dict({name: state[key] for name, key in found.items()}, strict=False)
 

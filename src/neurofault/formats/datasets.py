@@ -45,7 +45,7 @@ def load_data(
         path = downloads.fetch(str(name), split or "test")
     label_file = None if labels is None else existing(Path(labels).expanduser())
     suffix = path.suffix.lower()
-    if suffix in tables.SUFFIXES and path.is_file() and not folders.lists_files(path, label):
+    if suffix in tables.SUFFIXES and path.is_file() and (drop or not folders.lists_files(path, label)):
         data = tables.read(existing(path), label, freeze, drop)
     elif freeze or drop:
         raise InputError(f"--freeze and --drop name columns, and {path} is not a table. Leave them out.")

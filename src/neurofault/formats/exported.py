@@ -2,9 +2,10 @@
 
 import copy
 import io
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +37,9 @@ class Exported(nn.Module):
         if self.shape[0] is not None:
             _free_batch(graph.graph, self.shape[0])
         for node in list(graph.graph.nodes):
-            if node.op == "call_function" and ops.name_of(node.target) == "assert_tensor_metadata":
+            name = ops.name_of(node.target) if node.op == "call_function" else ""
+            rebatch.refuse_training(name, node.args)
+            if name == "assert_tensor_metadata":
                 graph.graph.erase_node(node)
         graph.recompile()
         self._modules, self._parameters, self._buffers = graph._modules, graph._parameters, graph._buffers
@@ -49,7 +52,8 @@ class Exported(nn.Module):
 
     def __reduce__(self) -> tuple[Any, ...]:
         buffer = io.BytesIO()
-        torch.export.save(vars(self)["program"], buffer)
+        with warnings.catch_warnings(action="ignore"):  # about the layout of weights, which the state replaces
+            torch.export.save(vars(self)["program"], buffer)
         return _from_bytes, (buffer.getvalue(), copy.deepcopy(self.state_dict()))
 
 
@@ -65,6 +69,10 @@ def _free_batch(graph: torch.fx.Graph, batch: int) -> None:
         if name in ("view", "reshape", "unsafe_view"):
             source: Any = node.args[0]
             node.target, node.args = rebatch.reshape, (*node.args, tuple(source.meta["val"].shape), batch)
+        elif name == "expand":
+            source, target = cast(Any, node.args[:2])
+            then = (*[None] * len(target), *source.meta["val"].shape)[-len(target) :]
+            node.args = (source, [-1 if old == new else new for old, new in zip(then, target, strict=True)])
         elif name == "cat":
             node.target = rebatch.concatenate
         elif name in ops.RECURRENT:

@@ -1,7 +1,9 @@
 """Folders of images or audio: a folder per class, or a flat folder with a CSV of file and label."""
 
 import hashlib
+import itertools
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +14,8 @@ from neurofault.core.data import Data
 from neurofault.core.errors import InputError
 from neurofault.formats import audio, images, tables
 
-FILE_COLUMNS = ("file", "filename", "file_name", "file name", "path", "filepath", "image")
 MEDIA = images.SUFFIXES | audio.SUFFIXES
+NAMES_FILE = re.compile(rf"({'|'.join(map(re.escape, sorted(MEDIA)))})\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,9 @@ def lists_files(table: Path, label: str | None) -> bool:
     """Whether a CSV names files, instead of holding features."""
     if table.suffix.lower() not in (".csv", ".tsv"):
         return False
-    names = [name.strip().casefold() for name in tables.header(table, label)[2] if name.strip()]
-    return len(names) == 2 and bool(set(names) & set(FILE_COLUMNS))
+    start = tables.header(table, label)[0] + 1
+    with table.open(encoding="utf-8", errors="replace") as file:
+        return any(map(NAMES_FILE.search, itertools.islice(file, start, start + 10)))
 
 
 def read(path: Path, split: str, table: Path | None, label: str | None, decoding: Decoding) -> Data:
@@ -89,13 +92,15 @@ def _by_folder(folder: Path) -> list[tuple[Path, str]]:
 
 def _by_table(folder: Path, table: Path, label: str | None) -> tuple[list[Path], np.ndarray]:
     frame, name = tables.read_frame(table, label)
-    others = [column for column in frame.columns if column != name]
-    column = next((column for column in others if column.casefold() in FILE_COLUMNS), others[0])
+    column = next((c for c in frame.columns if any(NAMES_FILE.search(str(cell)) for cell in frame[c][:10])), None)
+    if column is None:
+        raise InputError(f"No column of {table} names image or audio files. Write the names with their endings.")
     files = [folder / str(cell).replace("\\", "/") for cell in frame[column]]
     for line, file in zip(frame.index, files, strict=True):
         if not file.is_file():
             raise InputError(
-                f"Line {line} of {table} names {file}, which is not there. Correct the name, or remove the row."
+                f"Line {line} of {table} names {file}, which is not there. Correct the name, or remove the row. "
+                f"If the other columns are the inputs, pass --drop {column}."
             )
     return files, tables.labels(frame[name], table)
 

@@ -43,7 +43,8 @@ class Images(Files):
     size: tuple[int, int]
     channels: int
     size_given: bool
-    crop: float | None = 1.0
+    crop: float = 1.0
+    squeeze: bool = False
     resample: int = Image.Resampling.BILINEAR
     dtype = np.dtype(np.uint8)
 
@@ -65,7 +66,7 @@ class Images(Files):
         return len(self.files), *self.size, self.channels
 
     def fingerprint(self) -> str:
-        return repr((self.stamps, self.shape, self.crop, self.resample))
+        return repr((self.stamps, self.shape, self.crop, self.squeeze, self.resample))
 
     def forms(self, model: Model) -> list[Images]:
         origin, wanted = model._origin, tuple(model.input_shape or ())
@@ -73,9 +74,8 @@ class Images(Files):
         sides = [length for length in wanted if length not in (1, 3)]
         if size is None and len(sides) == 2 and sides[0] and sides[1]:
             size = (sides[0], sides[1])
-        base = replace(
-            self, size=self.size if self.size_given else size or self.size, crop=origin.crop, resample=origin.resample
-        )
+        size = self.size if self.size_given else size or self.size
+        base = replace(self, size=size, crop=origin.crop, squeeze=origin.squeeze, resample=origin.resample)
         within("IMAGE_PIXELS", base.size[0] * base.size[1], "A decoded image")
         return [base, replace(base, channels=4 - base.channels)]
 
@@ -103,10 +103,11 @@ class Images(Files):
         height, width = self.size
         if image.size == (width, height):  # such as a saved failure, which must not be cropped again
             return image
-        if self.crop is None:
-            return image.resize((width, height), self.resample)
-        scale = max(int(width / self.crop) / image.width, int(height / self.crop) / image.height)
-        image = image.resize((int(image.width * scale + 1e-6), int(image.height * scale + 1e-6)), self.resample)
+        scales = [int(width / self.crop + 1e-6) / image.width, int(height / self.crop + 1e-6) / image.height]
+        across, down = scales if self.squeeze else [max(scales)] * 2
+        resized = int(image.width * across + 1e-6), int(image.height * down + 1e-6)
+        within("IMAGE_PIXELS", resized[0] * resized[1], "A resized image")
+        image = image.resize(resized, self.resample)
         left, top = (image.width - width) // 2, (image.height - height) // 2
         return image.crop((left, top, left + width, top + height))
 

@@ -7,10 +7,12 @@ import shutil
 import tempfile
 import warnings
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,7 +21,7 @@ from neurofault.core.limits import existing, within
 from neurofault.core.model import Model, Origin
 from neurofault.formats import replay
 from neurofault.formats.checkpoint import refusal
-from neurofault.formats.keras_recurrent import fuse
+from neurofault.formats.keras_recurrent import fused, old_hard_sigmoid
 
 
 def _keras() -> ModuleType:
@@ -33,6 +35,7 @@ def _keras() -> ModuleType:
         raise InputError(
             f"Keras is already running on {keras.backend.backend()}. Set KERAS_BACKEND=torch before importing it."
         )
+    keras.saving.register_keras_serializable("neurofault")(old_hard_sigmoid)
     return keras
 
 
@@ -47,9 +50,8 @@ class Wrapped(nn.Module):
         numbers = {id(variable): number for number, variable in enumerate(model.weights)}
         for number, variable in enumerate(model.weights):
             self.register_parameter(f"w{number}", variable.value)
-        layers = model._flatten_layers(include_self=False)
+        layers = vars(self)["layers"] = model._flatten_layers(include_self=False)
         for layer in reversed(layers):  # the outermost name wins: lstm, not lstm_cell
-            fuse(layer)
             if not hasattr(layer, "layers"):
                 self.names |= {f"w{numbers[id(variable)]}": layer.name for variable in layer.weights}
         self.shape, self.replay = tuple((getattr(model, "input_shape", None) or [None, None])[1:]), None
@@ -59,13 +61,10 @@ class Wrapped(nn.Module):
             self.replay = replay.record(self.forward, example.to(model.weights[0].value))
 
     def forward(self, x: Tensor) -> Any:
-        model = vars(self)["keras"]
         if self.replay and (x.device, x.shape[1:]) == (self.home, self.shape):
             return self.replay(x)
-        if x.device == self.home:
-            return model(x, training=False)
-        with _keras().device(str(x.device)):
-            return model(x, training=False)
+        with fused(vars(self)["layers"]), nullcontext() if x.device == self.home else _keras().device(str(x.device)):
+            return vars(self)["keras"](x, training=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +109,7 @@ def read(path: Path, weights: Path | None, trust: bool) -> Model:
             path, weights = path.with_name(path.name.removesuffix(".h5").removesuffix(".weights") + ".json"), path
             if not path.exists():
                 raise InputError(
-                    f"{weights} holds weights but no architecture. Give the model's JSON file, with --weights {weights}."
+                    f"{weights} holds weights but no architecture. Give the model's JSON file, and this with --weights."
                 )
         return _read_pair(path, weights, trust)
 
@@ -148,7 +147,7 @@ def _parse(text: str | bytes, path: Path, trust: bool) -> dict[str, Any]:
     def visit(item: dict[str, Any]) -> dict[str, Any]:
         kind = item.get("class_name")
         if kind in ("Lambda", "__lambda__", "TorchModuleWrapper") and not trust:
-            raise refusal(path, f"has a {kind.strip('_')} layer")
+            raise refusal(path, f"has a {'Lambda' if kind == '__lambda__' else kind} layer")
         if kind == "Sequential":
             if isinstance(item["config"], list):
                 item["config"] = {"name": "sequential", "layers": item["config"]}
@@ -181,7 +180,10 @@ def _load_h5(config: dict[str, Any], weights: Path, trust: bool) -> Any:
             sizes: list[int] = []
             source.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
             within("DECODED_BYTES", sum(sizes), weights)
-            file.attrs["model_config"] = json.dumps(config)
+            text = json.dumps(config)
+            if not str(np.asarray(source.attrs.get("keras_version", "2"), str)).startswith("3"):
+                text = text.replace('activation": "hard_sigmoid"', 'activation": "neurofault>old_hard_sigmoid"')
+            file.attrs["model_config"] = text
             source.copy(source.get("model_weights", source), file, "model_weights")
         return _keras().saving.load_model(whole, compile=False, safe_mode=not trust)
 

@@ -53,7 +53,8 @@ def read(given: Dataset | DataLoader, limit: int | None) -> Data:
             first = x if first is None else first
             if (x.shape[1:], x.dtype) != (first.shape[1:], first.dtype):
                 raise InputError(
-                    f"Row {rows} is {x.dtype} {x.shape[1:]}, and row 0 {first.dtype} {first.shape[1:]}. Give all one shape."
+                    f"Row {rows} is {x.dtype} {x.shape[1:]}, and row 0 {first.dtype} {first.shape[1:]}. "
+                    "Give all one shape."
                 )
             within("FILE_BYTES", file.tell() + x.nbytes, "The Dataset")
             file.write(x.tobytes())

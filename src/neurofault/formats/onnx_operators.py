@@ -61,6 +61,15 @@ def _conv(a: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
     return convolve(x, weight, bias, a.get("strides", 1), before, a.get("dilations", 1), a.get("group", 1))
 
 
+def _conv_transpose(a: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if "output_shape" in a or a.get("auto_pad", "").startswith("SAME"):
+        raise ValueError("ConvTranspose is supported only with explicit pads")
+    before, after = _padding(a, x, weight.shape[2:])
+    settings = a.get("strides", 1), before if before == after else 0, a.get("output_padding", 0), a.get("group", 1)
+    out = getattr(F, f"conv_transpose{weight.ndim - 2}d")(x, weight, bias, *settings, a.get("dilations", 1))
+    return out if before == after else _pad(out, [-side for side in before], [-side for side in after])
+
+
 def _max_pool(a: Attributes, x: Tensor) -> Tensor:
     kernel = a["kernel_shape"]
     before, after = _padding(a, x, kernel)
@@ -207,6 +216,7 @@ def _recurrent(order: list[int]) -> Operator:
 
 OPERATORS: dict[str, Operator] = {
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "Gemm": _gemm,
     "LSTM": _recurrent([0, 2, 3, 1]),
     "GRU": _recurrent([1, 0, 2]),
@@ -267,7 +277,7 @@ _UNARY: dict[str, Any] = {
     "Relu": torch.relu, "Selu": torch.selu, "Sigmoid": torch.sigmoid, "Tanh": torch.tanh, "Softplus": F.softplus,
     "HardSwish": F.hardswish, "Mish": F.mish, "Erf": torch.erf, "Sqrt": torch.sqrt, "Exp": torch.exp, "Log": torch.log,
     "Neg": torch.neg, "Abs": torch.abs, "Reciprocal": torch.reciprocal, "Floor": torch.floor, "Ceil": torch.ceil,
-    "Sin": torch.sin, "Cos": torch.cos, "Not": torch.logical_not, "IsNaN": torch.isnan,
+    "Sin": torch.sin, "Cos": torch.cos, "Not": torch.logical_not, "IsNaN": torch.isnan, "Softsign": F.softsign,
 }  # fmt: skip
 _REDUCTIONS: dict[str, Any] = {
     "Mean": torch.mean, "Sum": torch.sum, "Max": torch.amax, "Min": torch.amin, "L2": torch.linalg.vector_norm,

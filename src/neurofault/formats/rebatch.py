@@ -48,6 +48,13 @@ def fit(constant: Tensor, lengths: dict[int, int]) -> Tensor:
     return constant
 
 
+def refuse_training(operator: str, args: Sequence[object]) -> None:
+    """A graph that was recorded in train mode stays in it, and its answers then depend on the batch or on chance."""
+    dropout = "dropout" in operator and len(args) > 2 and args[1] and args[2] is True
+    if dropout or ("batch_norm" in operator and len(args) > 5 and args[5] is True):
+        raise InputError("The model was traced or exported in train mode. Call model.eval() first, and save it again.")
+
+
 def verify(forward: Callable[[Tensor], object], example: Tensor) -> None:
     """A larger batch must give what batches of the export's size give."""
     x = torch.rand((3, *example.shape), generator=torch.Generator().manual_seed(0)).to(example.dtype)

@@ -59,4 +59,5 @@ def read(path: Path, name: str, weights: Path | None, trust: bool) -> Model:
         )
     model = made if isinstance(made, Model) else Model(made)
     model = replace(model, _origin=replace(model._origin, files=(path, *model._origin.files)))
-    return model if weights is None else checkpoint.load_into(model, checkpoint.read(weights, trust))
+    with importing_from(path.parent):
+        return model if weights is None else checkpoint.load_into(model, checkpoint.read(weights, trust))

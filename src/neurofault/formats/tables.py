@@ -37,7 +37,7 @@ def header(path: Path, label: str | None) -> tuple[int, str, list[str]]:
                 if sum(bool(cell.strip()) for cell in cells) > 1 and wanted & set(map(_plain, cells)):
                     return number, separator, cells
     raise InputError(
-        f"{path} has no column {label or 'named label'!r}; it starts with {''.join(lines[:1]).strip()[:200]!r}. "
+        f"{path} has no column {label or 'label'!r}; it starts with {''.join(lines[:1]).strip()[:200]!r}. "
         "Name the column of labels with --label."
     )
 
@@ -101,10 +101,24 @@ def _numbers(cells: pd.Series, path: Path) -> np.ndarray:
     bad = ~np.isfinite(pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan))
     if bad.any():
         raise InputError(
-            f"Line {cells.index[bad][0]} of {path} has {str(cells[bad].iloc[0])!r} in {cells.name!r}, where a plain number "
-            f"is needed. Correct it, or leave the column out with --drop if the model does not take it."
+            f"Line {cells.index[bad][0]} of {path} has {str(cells[bad].iloc[0])!r} in {cells.name!r}, where a "
+            "plain number is needed. Correct it, or leave the column out with --drop if the model does not take it."
         )
     return text.to_numpy().astype(np.float64)
+
+
+def _refuse_mixed_marks(frame: pd.DataFrame, path: Path) -> None:
+    """Where commas mark decimals, 1.200 may well be twelve hundred."""
+    texts = frame.select_dtypes(exclude="number").astype(str)
+    if not any(texts[name].str.fullmatch(r"[-+]?\d+,\d+").any() for name in texts):
+        return
+    for name in texts:
+        grouped = texts[name][texts[name].str.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?")]
+        if len(grouped):
+            raise InputError(
+                f"Line {grouped.index[0]} of {path} has {grouped.iloc[0]!r} in {name!r}, where the point may mark "
+                "decimals or thousands. Write numbers with a decimal point and no grouping."
+            )
 
 
 def labels(cells: pd.Series, path: Path) -> np.ndarray:
@@ -122,6 +136,7 @@ def read(path: Path, label: str | None, freeze: Sequence[str], drop: Sequence[st
     features = [other for other in frame.columns if other not in unused]
     if not len(frame) or not features:
         raise InputError(f"{path} has no rows, or no column besides the labels. Give at least one labelled input.")
+    _refuse_mixed_marks(frame[[*features, name]], path)
     x = np.stack([_numbers(frame[feature], path) for feature in features], 1)
     data = Data(x, labels(frame[name], path))
     data._columns = Columns(

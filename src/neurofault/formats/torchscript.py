@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from neurofault.core.errors import InputError, reading
 from neurofault.core.model import Model, Origin
 from neurofault.formats.checkpoint import refusal
+from neurofault.formats.rebatch import refuse_training
 
 Values = dict[int, Any]
 Step = Callable[[Values], None]
@@ -38,6 +39,9 @@ class Interpreted(nn.Module):
         super().__init__()
         _mirror(script, self)
         graph = script.inlined_graph
+        for node in graph.nodes():
+            if node.kind() in ("aten::dropout", "aten::dropout_", "aten::feature_dropout", "aten::batch_norm"):
+                refuse_training(node.kind(), [value.toIValue() for value in node.inputs()])
         self.run = _block(graph)
         vars(self).update(script=script, graph=graph)
 
@@ -56,7 +60,7 @@ def _from_bytes(saved: bytes) -> Interpreted:
 
 
 def _mirror(script: Any, holder: nn.Module) -> nn.Module:
-    vars(holder)["script"] = script
+    vars(holder).update(script=script, training=getattr(script, "training", False))
     for name, tensor in script.named_parameters(recurse=False):
         holder.register_parameter(name, nn.Parameter(tensor.detach(), tensor.requires_grad))
     for name, tensor in script.named_buffers(recurse=False):
@@ -114,25 +118,33 @@ def _raise(message: str, *_: Any) -> None:
 
 
 # Operations on Python's own values, which ATen would copy or cannot take.
-_PLAIN: dict[str, Callable[..., Any]] = {
-    "prim::ListConstruct": lambda *items: list(items),
-    "prim::TupleConstruct": lambda *items: items,
-    "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
-    "prim::TupleIndex": lambda items, index: items[index],
-    "prim::NumToTensor": torch.tensor,
-    "prim::Uninitialized": lambda: None,
-    "prim::RaiseException": _raise,
-    "aten::__is__": lambda a, b: a is b,
-    "aten::__isnot__": lambda a, b: a is not b,
-    "aten::__getitem__": lambda items, key: items[key],
-    "aten::append": lambda items, item: items.append(item) or items,
-    "aten::format": lambda text, *items: text.format(*items),
-    "aten::warn": lambda *_: None,
-    "aten::Int": int,
-    "aten::Bool": bool,
-    "aten::Float": float,
-    "aten::_convolution": lambda *args: torch.convolution(*args[:9]),
-} | dict.fromkeys(("prim::ListUnpack", "prim::TupleUnpack", "prim::unchecked_cast"), lambda value: value)
+_PLAIN: dict[str, Callable[..., Any]] = (
+    {
+        "prim::ListConstruct": lambda *items: list(items),
+        "prim::TupleConstruct": lambda *items: items,
+        "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+        "prim::TupleIndex": lambda items, index: items[index],
+        "prim::NumToTensor": torch.tensor,
+        "prim::Uninitialized": lambda: None,
+        "prim::RaiseException": _raise,
+        "aten::__is__": lambda a, b: a is b,
+        "aten::__isnot__": lambda a, b: a is not b,
+        "aten::__getitem__": lambda items, key: items[key],
+        "aten::len": len,
+        "aten::list": list,
+        "aten::add.t": lambda first, second: first + second,
+        "aten::slice.t": lambda items, *ends: items[slice(*ends)],
+        "aten::append": lambda items, item: items.append(item) or items,
+        "aten::format": lambda text, *items: text.format(*items),
+        "aten::is_autocast_enabled": lambda *_: True,  # turns attention away from a fused path that has no gradient
+        "aten::warn": lambda *_: None,
+        "aten::Int": int,
+        "aten::Bool": bool,
+        "aten::Float": float,
+        "aten::_convolution": lambda *args: torch.convolution(*args[:9]),
+    }
+    | dict.fromkeys(("prim::ListUnpack", "prim::TupleUnpack", "prim::unchecked_cast"), lambda value: value)
+)
 
 
 def _operation(node: Any) -> Callable[..., Any]:
@@ -147,6 +159,8 @@ def _operation(node: Any) -> Callable[..., Any]:
     if node.schema() == "(no schema)":
         return lambda *_: _raise(f"the TorchScript operation {kind} is not supported; give the model as file.py:name")
     schema = torch._C.parse_schema(node.schema())
+    if f"{kind}.{schema.overload_name}" in _PLAIN:
+        return _PLAIN[f"{kind}.{schema.overload_name}"]
     space, name = kind.split("::")
     if not hasattr(getattr(torch.ops, space), name):
         raise InputError(f"The TorchScript operation {kind} is not available. Give the model as file.py:name.")
