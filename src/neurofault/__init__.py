@@ -1,1 +1,71 @@
-"""A debugger for trained neural networks."""
+"""A debugger for trained neural networks. The names here are the public interface; all else may change."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from neurofault.core.data import Data as Data
+    from neurofault.core.errors import InputError as InputError
+    from neurofault.core.mel import LogMel as LogMel
+    from neurofault.core.model import Model as Model
+    from neurofault.formats.datasets import load_data as load_data
+    from neurofault.formats.models import load_model as load_model
+    from neurofault.lab.demo import demo as demo
+    from neurofault.localizers.ranking import Neuron as Neuron
+    from neurofault.localizers.ranking import Ranking as Ranking
+    from neurofault.metrics.coverage import Coverage as Coverage
+    from neurofault.metrics.shapley import ShapleyValues as ShapleyValues
+    from neurofault.repairs.scoring import Repair as Repair
+    from neurofault.runs.check import Check as Check
+    from neurofault.runs.compare import Comparison as Comparison
+    from neurofault.runs.gate import Replay as Replay
+    from neurofault.runs.inspection import Inspection as Inspection
+    from neurofault.runs.robustness import Robustness as Robustness
+    from neurofault.runs.suite import Suite as Suite
+    from neurofault.verbs.finding import check as check
+    from neurofault.verbs.finding import generate as generate
+    from neurofault.verbs.finding import localize as localize
+    from neurofault.verbs.finding import rebuild_report as rebuild_report
+    from neurofault.verbs.finding import replay as replay
+    from neurofault.verbs.measuring import compare as compare
+    from neurofault.verbs.measuring import coverage as coverage
+    from neurofault.verbs.measuring import inspect as inspect
+    from neurofault.verbs.measuring import robustness as robustness
+    from neurofault.verbs.measuring import shapley as shapley
+    from neurofault.verbs.mending import repair as repair
+
+# Imported on first use, so that the command line can answer --help without torch.
+_HOMES = {
+    "core.data": "Data",
+    "core.errors": "InputError",
+    "core.mel": "LogMel",
+    "core.model": "Model",
+    "formats.datasets": "load_data",
+    "formats.models": "load_model",
+    "lab.demo": "demo",
+    "localizers.ranking": "Neuron Ranking",
+    "metrics.coverage": "Coverage",
+    "metrics.shapley": "ShapleyValues",
+    "repairs.scoring": "Repair",
+    "runs.check": "Check",
+    "runs.compare": "Comparison",
+    "runs.gate": "Replay",
+    "runs.inspection": "Inspection",
+    "runs.robustness": "Robustness",
+    "runs.suite": "Suite",
+    "verbs.finding": "check generate localize rebuild_report replay",
+    "verbs.measuring": "compare coverage inspect robustness shapley",
+    "verbs.mending": "repair",
+}
+_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'neurofault' has no attribute {name!r}")
+    return getattr(import_module(f"neurofault.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -58,6 +58,7 @@ class Data:
         self.classes = None if classes is None else tuple(map(str, classes))
         self.sample_rate = sample_rate
         self._name = "arrays"
+        self._flags: list[str] = []  # that the command line loaded the model and this data with
         self._columns: Columns | None = None
         self._source: np.ndarray | None = None  # in a failure suite, the seed that each row came from
         self._all_y = self.y  # how labels are counted is decided on all rows, whatever the limit

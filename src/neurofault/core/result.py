@@ -58,7 +58,13 @@ class Result:
 
     def to_dict(self) -> Json:
         """What `--json` prints."""
-        common = {"schema": SCHEMA, "accuracy": self.accuracy, "seconds": self.seconds, "notes": self.notes}
+        common = {
+            "schema": SCHEMA,
+            "kind": type(self).__name__.lower(),
+            "accuracy": self.accuracy,
+            "seconds": self.seconds,
+            "notes": self.notes,
+        }
         return strict(common | self._fields() | {"settings": self.settings})
 
     def to_frame(self) -> pd.DataFrame:

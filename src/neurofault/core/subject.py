@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -78,18 +78,19 @@ class Subject:
             else labels.classes(data, network.classes, model.classes)
         )
         self.y, self.names, self.notes = read.y, read.names, list(read.notes)
+        self.index = np.arange(len(self.y))  # the rows' places in the data
         self.known: Outcome | None = None  # a pass that sees all rows anyway may leave the outcome here
 
     def __len__(self) -> int:
         return len(self.y)
 
     def shard(self, rows: np.ndarray) -> Shard:
-        stored = np.asarray(self.data.x[rows])
-        self.network.space.validate(stored, rows)
+        stored = np.asarray(self.data.x[self.index[rows]])
+        self.network.space.validate(stored, self.index[rows])
         return Shard(rows, stored, self.y[rows])
 
     def batch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return self.network.decode(np.asarray(self.data.x[rows])), self.network.tensor(self.y[rows])
+        return self.network.decode(np.asarray(self.data.x[self.index[rows]])), self.network.tensor(self.y[rows])
 
     def map(self, stage: str, work: Work, pieces: list[np.ndarray]) -> Iterator[Arrays]:
         return track(self.runner(stage, self.network, work, self.shard, pieces), stage, len(pieces))
@@ -105,10 +106,30 @@ class Subject:
         pieces = shards.cut(rows, self.network, 1)
         return Outcome.join([_answer(weights, self.network, self.shard(piece)) for piece in track(pieces, "accuracy")])
 
-    def head(self, limit: int) -> Subject:
-        head = copy.copy(self)
-        head.data, head.y, head.known = self.data._head(limit), self.y[:limit], None
-        return head
+    def take(self, rows: np.ndarray) -> Subject:
+        """Some of the rows, numbered anew, as a subject."""
+        part = copy.copy(self)
+        part.index, part.y = self.index[rows], self.y[rows]
+        part.known = self.known and Outcome(*(values[rows] for values in vars(self.known).values()))
+        return part
+
+    def beside(self, data: Data) -> Subject:
+        """Other data for the same network. A table's bounds grow to hold both."""
+        network, space = self.network, self.network.space
+        fitted, data = fit(network.model, data, network.device)
+        if (fitted.space.shape, fitted.space.white) != (space.shape, space.white):
+            raise InputError(
+                f"{data._name} has inputs of {data.x.shape[1:]} {data.x.dtype}, and {self.data._name} of "
+                f"{space.shape} {self.data.x.dtype}. Store both alike."
+            )
+        low, high = np.minimum(space.low, fitted.space.low), np.maximum(space.high, fitted.space.high)
+        network.space = replace(space, low=np.asarray(low), high=np.asarray(high))
+        return Subject(network, data, self.seed)
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Rows that came from one seed share a number."""
+        return self.index if self.data._source is None else self.data._source[self.index]
 
     def class_number(self, name: int | str | None) -> int | None:
         """A class as the user names it: by name, or else by number."""

@@ -83,6 +83,14 @@ class Tail:
             self.calls, self.last = recorder.calls, recorder.numbers.get(self.out)
         self.faithful = self.last is not None
 
+    @classmethod
+    def of_batches(cls, network: Network, batches: list[Tensor], names: Collection[str]) -> list[Tail]:
+        faithful = cls(network, batches[0][:2], names).verify()
+        tails = [cls(network, x, names) for x in batches]
+        for tail in tails:
+            tail.faithful = faithful
+        return tails
+
     def verify(self) -> bool:
         """Writing through views can hide a dependence from the recorder. The whole network is run in that case."""
         with torch.no_grad():

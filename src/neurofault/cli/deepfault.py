@@ -1,0 +1,80 @@
+"""`neurofault deepfault`: the flags and log lines of the DeepFault authors' tool, so that its users' scripts go on working."""
+
+from pathlib import Path
+from typing import Any
+
+from neurofault.cli import flags
+from neurofault.cli.flags import Parser, number
+from neurofault.core.errors import InputError
+
+NETWORKS = Path("neural_networks")
+
+
+def add_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add(
+        "-M",
+        "--model",
+        "--model_name",
+        required=True,
+        help=f"a model file, or a name in {NETWORKS}/ without its extension",
+    )
+    add("-DS", "--dataset", required=True, help="mnist, cifar10 (or cifar), or a path")
+    add("-A", "--approach", default="random", help="tarantula, ochiai, dstar or random (the default)")
+    add(
+        "-C",
+        "--class",
+        "--selected_class",
+        dest="only_class",
+        type=int,
+        default=0,
+        metavar="C",
+        help="the class to analyse (0)",
+    )
+    add("-SN", "--suspicious_num", "--susp_num", type=int, default=1, metavar="K", help="how many neurons to raise (1)")
+    add("-SS", "--step_size", type=number, default=1.0, help="multiplies the gradient (1)")
+    add("-D", "--distance", type=number, default=0.1, help="the largest change of a pixel (0.1)")
+    add("-ST", "--star", type=number, default=3.0, help="the exponent of D* (3)")
+    add("-S", "--seed", type=int, default=0, help="of the draw of 10 seeds (0)")
+    add("-R", "--repeat", type=int, default=1, help="the number of this repeat; each draws other random neurons (1)")
+    add("-AC", "--activation", help="accepted and not used, as in the original")
+    add("-LOG", "--logfile", "--logfile_name", default="result.log", help="three lines are appended to it (result.log)")
+    add("--weights", help="for file.py:name")
+    add("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
+    add("--mean", type=flags.listed(number), help="subtracted from the inputs")
+    add("--std", type=flags.listed(number), help="divides the inputs")
+    add("--device", default=None, help="cpu or cuda (CUDA if there is one)")
+
+
+def _model_path(name: str) -> str:
+    if ":" in name or Path(name).is_file():
+        return name
+    for candidate in (Path(f"{name}.json"), *(NETWORKS / f"{name}{suffix}" for suffix in (".json", ".h5", ""))):
+        if candidate.is_file():
+            return str(candidate)
+    raise InputError(
+        f"There is no model {name}, nor {NETWORKS / name}.json. Give a path, or run from the folder that holds {NETWORKS}/."
+    )
+
+
+def run(options: dict[str, Any]) -> int:
+    import neurofault as nf
+    from neurofault.cli import terminal
+    from neurofault.generators.table import DeepFault
+    from neurofault.lab.original import log_lines
+
+    settings = DeepFault(
+        measure=options["approach"], top=options["suspicious_num"], step=options["step_size"], star=options["star"]
+    )
+    model = nf.load_model(
+        _model_path(options["model"]), **{key: options[key] for key in flags.MODEL_OPTIONS if key in options}
+    )
+    data = nf.load_data("cifar10" if options["dataset"] == "cifar" else options["dataset"])
+    lines = log_lines(
+        model, data, options["model"], settings, options["only_class"], options["distance"],
+        seed=options["seed"], repeat=options["repeat"], device=options["device"],
+    )  # fmt: skip
+    with Path(options["logfile"]).open("a", encoding="utf-8") as log:
+        log.write("".join(f"{line}\n" for line in lines))
+    terminal.say(lines)
+    return 0

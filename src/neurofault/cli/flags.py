@@ -1,0 +1,170 @@
+"""Flags that several commands share. A flag that is not given is left out, so that the verbs own the defaults."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from fractions import Fraction
+from typing import Any, NoReturn
+
+from neurofault.core.errors import InputError
+from neurofault.core.options import Method, flag
+
+Parser = argparse.ArgumentParser
+MODEL_OPTIONS = ("weights", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape")
+DATA_OPTIONS = ("split", "limit", "labels", "label", "freeze", "drop", "size", "sample_rate", "seconds")
+
+
+class Strict(Parser):
+    def __init__(self, **options: Any) -> None:
+        options |= {"argument_default": argparse.SUPPRESS, "formatter_class": argparse.RawDescriptionHelpFormatter}
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def number(text: str) -> float:
+    """Such as 0.03 or 8/255."""
+    try:
+        return float(Fraction(text))
+    except (ZeroDivisionError, OverflowError):
+        raise ValueError(text) from None
+
+
+def listed(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    def parse(text: str) -> list[Any]:
+        return [kind(part.strip()) for part in text.split(",")]
+
+    parse.__name__ = "comma-separated"
+    return parse
+
+
+def size(text: str) -> tuple[int, int]:
+    height, _, width = text.lower().replace(",", "x").partition("x")
+    return int(height), int(width or height)
+
+
+def running(parser: Parser) -> None:
+    group = parser.add_argument_group("running")
+    group.add_argument("--seed", type=int, help="of all random choices (0)")
+    group.add_argument("--device", help="cpu, cuda, cuda:1, ... (CUDA if there is one)")
+    group.add_argument("--batch-size", type=int, metavar="N", help="inputs per pass (sized to the model)")
+    group.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def model(parser: Parser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model file, file.py:name, a Hugging Face folder, or hf:name")
+    group = parser.add_argument_group("the model")
+    group.add_argument(
+        "--weights", metavar="FILE", help="a state dict or safetensors for file.py:name; an H5 for Keras JSON"
+    )
+    group.add_argument("--trust", action="store_true", help="allow formats that can run code when loaded")
+    group.add_argument("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
+    group.add_argument("--mean", type=listed(number), help="subtracted from the inputs; one, or one per channel")
+    group.add_argument("--std", type=listed(number), help="divides the inputs; one, or one per channel")
+    group.add_argument("--classes", type=listed(str), metavar="NAMES", help="the names of the outputs, in order")
+    group.add_argument("--output", metavar="KEY", help="which of several outputs is the prediction")
+    group.add_argument("--tolerance", type=number, help="regression: an error above this is a failure")
+    group.add_argument("--input-shape", type=listed(int), metavar="SHAPE", help="of one input, such as 3,224,224")
+
+
+def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
+    about = (
+        "a file, a folder, or mnist, fashion-mnist or cifar10" if name == "DATA" else "failures.npz, or its run folder"
+    )
+    parser.add_argument("data", metavar=name, help=about, **({"nargs": "?"} if optional else {}))  # type: ignore[arg-type]
+    group = parser.add_argument_group("the data")
+    group.add_argument("--split", help="test (the default) or train")
+    group.add_argument("--limit", type=int, metavar="N", help="use the first N rows")
+    group.add_argument("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
+    group.add_argument("--label", metavar="COLUMN", help="a table's column of labels")
+    group.add_argument(
+        "--freeze", type=listed(str), action="extend", metavar="COLUMNS", help="columns that never change"
+    )
+    group.add_argument(
+        "--drop", type=listed(str), action="extend", metavar="COLUMNS", help="columns that are not inputs"
+    )
+    group.add_argument("--size", type=size, metavar="HxW", help="of decoded images (the model's)")
+    group.add_argument("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the model's, or the files')")
+    group.add_argument("--seconds", type=number, help="of decoded audio (the model's, or 1)")
+
+
+def out(
+    parser: Parser, metavar: str = "DIR", about: str = "write the run folder here; a stopped run goes on from it"
+) -> None:
+    parser.add_argument("--out", metavar=metavar, help=about)
+    parser.add_argument("--force", action="store_true", help="replace what is there")
+
+
+def cluster(parser: Parser) -> None:
+    parser.add_argument("--workers", type=int, metavar="N", help="spread the work over N local Dask workers")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="spread the work over an existing Dask cluster")
+
+
+def distance(parser: Parser, with_norm: bool = False) -> None:
+    about = "the largest change, as a share of the input range (0.1; colour 2/255; tables 0.05; audio 0.0005)"
+    parser.add_argument("--distance", type=number, help=about)
+    if with_norm:
+        parser.add_argument("--norm", help="of the distance: linf (the default) or l2")
+
+
+def focus(parser: Parser, confusion: bool = True) -> None:
+    parser.add_argument("--class", dest="only_class", metavar="C", help="only this true class, by name or number")
+    if confusion:
+        parser.add_argument("--confusion", metavar="A:B", help="only the failures of class A that are taken for B")
+
+
+def gate(parser: Parser, default: str) -> None:
+    parser.add_argument("--min-accuracy", type=number, metavar="SHARE", help=f"exit 1 below this accuracy ({default})")
+    parser.add_argument("--junit", metavar="FILE", help="write the conditions as JUnit XML")
+    parser.add_argument("--markdown", metavar="FILE", help="write a summary for a pull request")
+
+
+def methods(parser: Parser, table: Mapping[str, type[Method]]) -> None:
+    """--method, and a flag for each setting of each method in the table."""
+    parser.add_argument("--method", help=f"{', '.join(table)}; the first is the default")
+    parser.epilog = "methods:\n" + "\n".join(f"  {name:<11} {row.__doc__}" for name, row in table.items())
+    users: dict[str, list[tuple[str, Any]]] = {}
+    for name, row in table.items():
+        for item in filter(lambda item: item.metadata, fields(row)):
+            users.setdefault(item.name, []).append((name, item))
+    group = parser.add_argument_group("options of single methods")
+    for name, items in users.items():
+        texts: dict[str, list[str]] = {}
+        for method, item in items:
+            choices = f": {', '.join(item.metadata['choices'])}" if item.metadata["choices"] else ""
+            shown = (
+                f" ({item.default:g})"
+                if type(item.default) in (int, float)
+                else f" ({item.default})" * isinstance(item.default, str)
+            )
+            texts.setdefault(item.metadata["help"] + choices + shown, []).append(method)
+        about, kind = "; ".join(f"[{', '.join(who)}] {text}" for text, who in texts.items()), items[0][1].type
+        if kind is bool:
+            group.add_argument(flag(name), action="store_true", help=about)
+        elif isinstance(items[0][1].default, tuple):
+            group.add_argument(flag(name), nargs="+", help=about)
+        else:
+            parse: Any = int if kind in (int, int | None) else str if kind is str else number
+            group.add_argument(flag(name), type=parse, help=about)
+
+
+def as_typed(options: Mapping[str, Any]) -> list[str]:
+    """Parsed flags, as a person would type them again."""
+
+    def text(value: Any) -> str:
+        return (
+            ",".join(map(text, value))
+            if isinstance(value, list | tuple)
+            else f"{value:.10g}"
+            if isinstance(value, float)
+            else str(value)
+        )
+
+    words = []
+    for name, value in options.items():
+        if value is True or name == "bounds":
+            words += [flag(name), *(() if value is True else map(text, value))]
+        else:
+            words += [f"{flag(name)}={text(value)}"] if text(value).startswith("-") else [flag(name), text(value)]
+    return words

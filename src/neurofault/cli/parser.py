@@ -1,0 +1,147 @@
+"""The commands and their own flags."""
+
+from importlib.metadata import version
+
+from neurofault.cli import flags, lab
+from neurofault.cli.flags import Parser, listed, number
+from neurofault.generators.table import CRITERIA, GENERATORS
+from neurofault.localizers.table import LOCALIZERS
+from neurofault.repairs.table import REPAIRS
+
+
+def _check(parser: Parser) -> None:
+    flags.out(parser)
+    flags.distance(parser)
+    parser.add_argument(
+        "--seeds", type=int, metavar="N", help="search around the first N seeds (200, or fewer for a large model)"
+    )
+    parser.add_argument("--localizer", help=f"{', '.join(LOCALIZERS)} (refit; ochiai for a large model)")
+    parser.add_argument("--generator", help=f"{', '.join(GENERATORS)} (rivals)")
+    parser.add_argument("--top", type=int, metavar="K", help="how many neurons to rank (10)")
+    parser.add_argument(
+        "--repair", action="store_true", help="also try the default repair, and report before and after"
+    )
+    flags.gate(parser, "none")
+    parser.add_argument("--max-broken", type=number, metavar="SHARE", help="exit 1 above this share of broken seeds")
+    parser.add_argument("--baseline", metavar="RUN", help="show what is newly broken and newly fixed since that run")
+    parser.add_argument("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
+    flags.cluster(parser)
+
+
+def _localize(parser: Parser) -> None:
+    flags.methods(parser, LOCALIZERS)
+    parser.add_argument("--top", type=int, metavar="K", help="how many neurons to rank (10)")
+    flags.focus(parser)
+    flags.out(parser)
+    flags.cluster(parser)
+
+
+def _generate(parser: Parser) -> None:
+    flags.methods(parser, GENERATORS)
+    flags.distance(parser, with_norm=True)
+    parser.add_argument("--seeds", type=int, metavar="N", help="search around the first N seeds (100)")
+    parser.add_argument("--queries", type=int, metavar="N", help="the most queries to spend on each seed")
+    parser.add_argument("--shrink", action="store_true", help="take each failure as near to its seed as it still fails")
+    flags.focus(parser, confusion=False)
+    flags.out(parser)
+    parser.add_argument("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
+    flags.cluster(parser)
+
+
+def _repair(parser: Parser) -> None:
+    flags.methods(parser, REPAIRS)
+    flags.out(parser, "FILE", "write the repaired model here, in the format that it came in")
+    parser.add_argument("--holdout", metavar="DATA", help="score on this data, instead of on a third of DATA")
+    flags.distance(parser)
+    flags.focus(parser)
+    parser.add_argument(
+        "--max-drop", type=number, metavar="SHARE", help="of accuracy, that --class or --confusion may cost (0.01)"
+    )
+
+
+def _replay(parser: Parser) -> None:
+    flags.gate(parser, "1")
+    parser.add_argument("--force", action="store_true", help="replace the files of --junit and --markdown")
+
+
+def _robustness(parser: Parser) -> None:
+    metrics = "fgsm, pgd, deepfool, jsma, autoattack, clever, everyday; one or several (everyday, or pgd for tables)"
+    parser.add_argument("--metric", type=listed(str), action="extend", help=metrics)
+    parser.add_argument("--distance", type=listed(number), help="of the attacks; several give a curve")
+    parser.add_argument(
+        "--seeds", type=int, metavar="N", help="measure on the first N seeds (100; clever 20; everyday 1,000 rows)"
+    )
+    parser.add_argument("--against", metavar="MODEL", help="a second model, to show side by side")
+    parser.add_argument(
+        "--against-weights", metavar="FILE", help="the second model's weights; alone, for the same MODEL"
+    )
+    parser.add_argument("--norm", help="[clever] l1, l2 (the default) or linf")
+    parser.add_argument(
+        "--radius", type=number, help="[clever] of the sampled ball; it caps the scores (40, 5 or 0.3 by norm)"
+    )
+    parser.add_argument("--batches", type=int, metavar="N", help="[clever] how many maxima to fit (20)")
+    parser.add_argument("--samples", type=int, metavar="N", help="[clever] points per batch (64)")
+
+
+def _coverage(parser: Parser) -> None:
+    parser.add_argument(
+        "--criterion", type=listed(str), action="extend", help=f"{', '.join(CRITERIA)} (all that can be measured)"
+    )
+    parser.add_argument("--profile", metavar="DATA", help="the training data, for kmnc, nbc and snac")
+    parser.add_argument("--profile-split", metavar="SPLIT", help="of the profile (train, where it has one)")
+    parser.add_argument("--threshold", type=number, help="[nc] a neuron is covered above this (0)")
+    parser.add_argument("--scaled", action="store_true", help="[nc] scale each layer to 0..1 first, as DeepXplore does")
+    parser.add_argument("--sections", type=int, metavar="K", help="[kmnc] per neuron (100)")
+    parser.add_argument("--top", type=int, metavar="K", help="[tknc, tknp] neurons per layer (1)")
+
+
+def _compare(parser: Parser) -> None:
+    parser.add_argument(
+        "--methods", "--method", type=listed(str), action="extend", help=f"{', '.join(GENERATORS)} (all that suit)"
+    )
+    flags.distance(parser, with_norm=True)
+    parser.add_argument("--queries", type=int, metavar="N", help="the budget of each seed (600)")
+    parser.add_argument("--seeds", type=int, metavar="N", help="search around the first N seeds (50)")
+    parser.add_argument("--repeats", type=int, metavar="N", help="runs of each method, with different random seeds (5)")
+    overlap = "also compare the methods' excitable neurons, and those of any attacks named"
+    parser.add_argument("--overlap", nargs="?", const="generators", metavar="ATTACKS", help=overlap)
+    flags.out(parser)
+
+
+def build() -> Parser:
+    about = "Finds the inputs that break a trained network, names the neurons to blame, repairs them, and gates the next version."
+    parser = flags.Strict(
+        prog="neurofault", description=about, epilog="Exit codes: 0 done, 1 a gate failed, 2 bad input."
+    )
+    parser.add_argument("--version", action="version", version=f"neurofault {version('neurofault')}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, parser_class=flags.Strict)
+
+    def command(name: str, summary: str) -> Parser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    demo = command("demo", "train a small network, break a neuron, find it and repair it")
+    flags.out(demo, about="write the run folder here (a new temporary folder)")
+    flags.running(demo)
+    for name, summary, own in (
+        ("inspect", "show how a model and its data are understood", None),
+        ("check", "everything at once: accuracy, suspicious neurons, failures, the gate and a report", _check),
+        ("localize", "rank neurons by suspicion", _localize),
+        ("generate", "find barely changed inputs that the model gets wrong", _generate),
+        ("repair", "write a repaired model, scored on held-out data", _repair),
+        ("replay", "run saved failures again, as a regression test", _replay),
+        ("robustness", "measure attack success, CLEVER, or accuracy under everyday changes", _robustness),
+        ("coverage", "measure neuron coverage", _coverage),
+        ("compare", "compare generators at equal distance and queries", _compare),
+    ):
+        sub = command(name, summary)
+        if own:
+            own(sub)
+        flags.model(sub)
+        flags.data(sub, "SUITE" if name == "replay" else "DATA", optional=name == "inspect")
+        flags.running(sub)
+    report = command("report", "write a run's report again from its folder")
+    report.add_argument("run", metavar="RUN", help="a run folder")
+    flags.out(report, "FILE", "write the report here (the run's own report.html)")
+    report.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    lab.add_commands(command)
+    return parser

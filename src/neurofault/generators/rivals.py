@@ -1,0 +1,71 @@
+"""The default generator: one search per seed and rival class.
+
+Each climbs the log-odds of its rival by sign steps with momentum, which shrink from the full distance. It ends when
+its class is found, or when at its recent pace it would not get there.
+"""
+
+import torch
+from torch import Tensor
+
+from neurofault.core.network import log_odds
+from neurofault.generators.judge import WITH_GRADIENT, Search
+from neurofault.generators.table import Rivals
+from neurofault.metrics.transforms import per_row
+
+MOMENTUM = 0.6
+LAST_STEP = 0.1  # as a share of the distance
+WINDOW = 3  # the steps over which a search's pace is taken
+HOPE = 0.5  # the share of that pace that it is expected to keep up
+
+
+def heading(search: Search, gradient: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
+    """The direction of a step of size 1 in the search's norm, and the new velocity."""
+    velocity = MOMENTUM * velocity + gradient / per_row(gradient.flatten(1).abs().mean(1).clamp_min(1e-30), gradient)
+    if search.reach.norm == "linf":
+        return velocity.sign(), velocity
+    return velocity / per_row(search.size(velocity).clamp_min(1e-30), velocity), velocity
+
+
+def search(search: Search, settings: Rivals, plan: None) -> Tensor:
+    budget, distance = search.reach.queries, search.reach.distance
+    affordable = search.rounds(settings.rivals * settings.steps, WITH_GRADIENT, once=2)
+    count = min(settings.rivals, search.network.classes - 1, max(affordable // 6, 1))
+    steps = min(settings.steps, 2 * affordable // (count + 1))
+
+    final = torch.zeros_like(search.x)
+    start = search.evaluate(search.everyone, final)
+    best_loss = start.loss
+    rival = start.scores.scatter(1, search.label[:, None], -torch.inf).topk(count, 1).indices.flatten()
+    who = search.everyone.repeat_interleave(count)
+    change, velocity = final[who], final[who]
+    history = final.new_full((len(who), WINDOW), -torch.inf)  # the best log-odds so far, at each of the last steps
+
+    for step in range(steps + 1):
+        climbing = step < steps
+        seen = search.evaluate(who, change, (lambda s, _, part, r=rival: log_odds(s, r[part])) if climbing else None)
+        merit = seen.loss.where(seen.failing < 0, torch.inf)
+        best_loss = best_loss.scatter_reduce(0, who, merit, "amax")
+        last = torch.arange(len(who), device=who.device).where(merit >= best_loss[who], -1)
+        chosen = torch.full_like(search.everyone, -1).scatter_reduce(0, who, last, "amax")
+        final = change[chosen].where(per_row(chosen >= 0, final), final)
+        if not climbing:
+            break
+
+        lead = seen.scores.gather(1, rival[:, None])[:, 0] - seen.scores.scatter(1, rival[:, None], -torch.inf).amax(1)
+        best = lead.maximum(history[:, -1])
+        pace = (best - history[:, 0]) / WINDOW
+        near = 0.05 * (start.scores.amax(1) - start.scores.amin(1))[who]
+        going = ~search.known[0, who, rival] & (best + near + HOPE * pace * (steps - step) > 0)
+        if budget is not None:  # the likeliest rivals of a seed come first
+            ahead = going.cumsum(0)
+            ahead = ahead - (ahead - going.long())[torch.searchsorted(who, who)]
+            going &= search.spent[who] + ahead * (WITH_GRADIENT if step + 1 < steps else 1) <= budget
+        history = torch.cat([history[:, 1:], best[:, None]], 1)
+        left = going.nonzero()[:, 0]
+        if not len(left):
+            break
+        who, rival, history = who[left], rival[left], history[left]
+        direction, velocity = heading(search, seen.gradient[left], velocity[left])
+        size = distance * LAST_STEP ** (step / max(steps - 1, 1))
+        change = search.project(who, change[left].add_(direction, alpha=size))
+    return final

@@ -1,0 +1,67 @@
+"""The demo: train a LeNet-5, plant a fault, find it, generate failures, and repair it."""
+
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from neurofault.architectures.table import Blueprint
+from neurofault.core.data import Data
+from neurofault.core.files import vacant
+from neurofault.core.model import with_weights
+from neurofault.core.subject import attach
+from neurofault.formats.arrays import read_npz, write_npz
+from neurofault.formats.models import save_model
+from neurofault.formats.pytorch import self_describing
+from neurofault.lab.faults import plant
+from neurofault.repairs.training import train
+from neurofault.runs import folder
+from neurofault.runs.check import Check
+from neurofault.verbs.context import File
+from neurofault.verbs.finding import check
+
+TRAINING = 3000  # of the 5,000 digits; the others are for the check
+FAULTY, REPAIRED, DIGITS = "faulty.safetensors", "repaired.safetensors", "digits.npz"
+
+
+def demo(
+    *,
+    out: File | None = None,
+    force: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Check:
+    """Needs no network. `out` gets the run folder, with the faulty model, the repaired one and the digits to try on."""
+    for name in () if out is None else (*folder.OURS, FAULTY, REPAIRED, DIGITS):
+        vacant(Path(out or "", name), force)
+    digits = read_npz(Path(str(files("neurofault.lab") / DIGITS)))
+    unseen = {key: values[TRAINING:] for key, values in digits.items()}
+    blueprint, data = Blueprint("lenet5", (1, 28, 28), tuple("0123456789")), Data(unseen["x"], unseen["y"])
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = self_describing(blueprint.build(), blueprint)
+    with attach(model, Data(digits["x"][:TRAINING], digits["y"][:TRAINING]), seed=seed, device=device) as subject:
+        weights = train(subject.network, TRAINING, lambda rows, *_: subject.batch(rows), epochs=5, rate=0.1, seed=seed)
+    with attach(with_weights(model, weights), data, device=device) as subject:
+        healthy, fault = subject.outcome.accuracy, plant(subject, "amplified", np.random.default_rng(seed), least=0.05)
+
+    faulty = replace(fault.model, _origin=replace(model._origin, name="" if out is None else str(Path(out, FAULTY))))
+    data._name = "arrays" if out is None else str(Path(out, DIGITS))
+    result = check(faulty, data, repair=True, seeds=100, seed=seed, device=device, batch_size=batch_size)
+    (layer, index), *_ = fault.neurons
+    story = (
+        f"A LeNet-5 was trained on {TRAINING:,} digits, to {healthy:.2%} on others. Then the incoming weights of its "
+        f"neuron {layer}[{index}] were amplified, and the check was not told."
+    )
+    planted = {"planted": {"layer": layer, "index": index, "accuracy": healthy}}
+    result = replace(result, verdict=(story, *result.verdict), _details=result._details | planted)
+    if out is not None:
+        result.save(out, force=force)
+        save_model(faulty, Path(out, FAULTY), force)
+        write_npz(Path(out, DIGITS), unseen)
+        if result.repair and result.repair.improved:
+            result.repair.save(Path(out, REPAIRED), force=force)
+    return result

@@ -1,0 +1,167 @@
+"""Changing the incoming weights of chosen neurons, and nothing else."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurofault.core import ops
+from neurofault.core.layers import Layer
+from neurofault.core.model import Weights
+from neurofault.core.network import Network
+
+DAMPING = 0.3  # as a share of the mean variance; it keeps a refit out of directions that the inputs hardly take
+PATCHES = 2048
+WIDEST = 2048  # a layer with more inputs per neuron is only rescaled: whitening costs their cube
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How a layer's weights are measured: a step of length 1 moves a neuron about as much as its peers vary."""
+
+    whitening: Tensor | None  # (inputs, inputs), for the layer's first slot
+    units: tuple[float, ...]  # per slot
+    strength: Tensor  # per neuron, the root mean square of its weighted sum
+
+    def apply(self, slot: int, steps: Tensor) -> Tensor:
+        """(neurons, entries). The map is symmetric, so it serves for gradients too."""
+        return (steps @ self.whitening if slot == 0 and self.whitening is not None else steps) * self.units[slot]
+
+
+def metrics(network: Network, x: Tensor, places: Collection[int]) -> dict[int, Metric]:
+    """Of the given layers, from their inputs on `x`."""
+    layers = network.anatomy.layers
+    samples: dict[int, list[Tensor]] = {place: [] for place in places}
+    wanted = math.ceil(PATCHES * min(network.batch_size / len(x), 1))
+
+    def observe(place: int, call: ops.Operands) -> None:
+        if place in samples and layers[place].slots:
+            samples[place].append(_patches(layers[place], call, wanted))
+
+    network.in_batches(len(x), lambda part: network.run(x[part], observe=observe)[0])
+    return {place: _metric(network, layers[place], torch.cat(seen).float()) for place, seen in samples.items() if seen}
+
+
+def _patches(layer: Layer, call: ops.Operands, count: int) -> Tensor:
+    """Some of the vectors that one neuron's weights are multiplied with."""
+    x, kernel = call.x, call.weight.shape[2:]
+    if layer.kind != "convolution":
+        x = x.reshape(-1, x.shape[-1])
+        return x[:: max(len(x) // count, 1) | 1][:count]
+    stream = torch.Generator().manual_seed(0)
+    x = x.movedim(1, -1)
+    for axis, length in enumerate(kernel, 1):
+        x = x.unfold(axis, min(length, x.shape[axis]), 1)
+    places = [torch.randint(size, (count,), generator=stream) for size in x.shape[: 1 + len(kernel)]]
+    return x[tuple(places)].flatten(1)
+
+
+def _metric(network: Network, layer: Layer, patches: Tensor) -> Metric:
+    rows = [slot.rows(network.parameters[slot.parameter]).float() for slot in layer.slots]
+    power, whitening = float(patches.square().mean().clamp_min(1e-20)), None
+    strength = rows[0].norm(dim=1) * power**0.5
+    if layer.kind in ("dense", "convolution") and patches.shape[1] == rows[0].shape[1] <= WIDEST:
+        moment = patches.T @ patches / len(patches)
+        variances, axes = torch.linalg.eigh(moment / power + DAMPING * torch.eye(len(moment), device=moment.device))
+        whitening = axes * variances.rsqrt() @ axes.T
+        strength = (patches @ rows[0].T).square().mean(0).sqrt()
+    typical = float(strength.median()) or float(strength.max()) or 1.0
+    scales = [
+        float(part.abs().median()) or 1.0 for slot, part in zip(layer.slots, rows, strict=True) if slot.role == "scale"
+    ]
+    normalised = scales[0] if scales else 1.0 if "mul" in layer.steps else typical
+    units = {"weight": typical / power**0.5, "bias": typical, "scale": normalised, "shift": normalised}
+    return Metric(whitening, tuple(units[slot.role] for slot in layer.slots), strength)
+
+
+def entries(network: Network, layer: Layer, indices: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
+    """Per slot: each neuron's flat positions in the parameter, and whether it has a part in that slot at all."""
+    found = []
+    for slot in layer.slots:
+        parameter = network.parameters[slot.parameter]
+        table = slot.rows(torch.arange(parameter.numel(), device=network.device).view(parameter.shape))
+        rows = network.tensor(np.asarray(indices)) - slot.first
+        inside = (rows >= 0) & (rows < len(table))
+        found.append((table[rows.where(inside, 0)], inside[:, None]))
+    return found
+
+
+class Edit:
+    """Changes to some neurons of one layer: `offsets` has one (neurons, entries) tensor per slot."""
+
+    def __init__(self, network: Network, place: int, indices: Sequence[int], metric: Metric) -> None:
+        self.network, self.place, self.indices, self.metric = network, place, list(indices), metric
+        self.layer = network.anatomy.layers[place]
+        self.names = list(dict.fromkeys(slot.parameter for slot in self.layer.slots))
+        self.entries = entries(network, self.layer, indices)
+        self.original = [
+            network.parameters[slot.parameter].flatten()[where].float()
+            for slot, (where, _) in zip(self.layer.slots, self.entries, strict=True)
+        ]
+        self.offsets = [torch.zeros_like(part) for part in self.original]
+
+    @property
+    def numbers(self) -> list[int]:
+        return [int(self.network.anatomy.starts[self.place]) + index for index in self.indices]
+
+    def subset(self, rows: Sequence[int]) -> Edit:
+        chosen = Edit(self.network, self.place, [self.indices[row] for row in rows], self.metric)
+        chosen.offsets = [offset[list(rows)] for offset in self.offsets]
+        return chosen
+
+    def apart(self, offsets: list[Tensor]) -> dict[str, Tensor]:
+        """One version of each parameter per neuron, stacked, in which that neuron alone is changed."""
+        count = len(self.indices)
+        flat = {name: self.network.parameters[name].float().flatten().expand(count, -1) for name in self.names}
+        for slot, (where, inside), offset in zip(self.layer.slots, self.entries, offsets, strict=True):
+            flat[slot.parameter] = flat[slot.parameter].scatter_add(1, where, offset * inside)
+        return {name: tensor.view(count, *self.network.parameters[name].shape) for name, tensor in flat.items()}
+
+    def together(self, offsets: list[Tensor], weights: Weights) -> dict[str, Tensor]:
+        """`weights`, with all the neurons changed."""
+        changed = dict(weights)
+        for slot, (where, inside), offset in zip(self.layer.slots, self.entries, offsets, strict=True):
+            current = changed.get(slot.parameter, self.network.parameters[slot.parameter])
+            moved = (offset * inside).flatten().to(current.dtype)
+            changed[slot.parameter] = current.flatten().index_add(0, where.flatten(), moved).view(current.shape)
+        return changed
+
+    def starts(self) -> list[list[Tensor]]:
+        """Offsets to start a refit from. Gradient steps are short, so the long moves are tried outright."""
+        roles, zero = [slot.role for slot in self.layer.slots], [torch.zeros_like(part) for part in self.original]
+        found = [zero]
+        for factor in (0.0, -1.0, 0.3, 0.12):
+            found.append(
+                [(factor - 1) * part * (role == "weight") for role, part in zip(roles, self.original, strict=True)]
+            )
+        if len(roles) > 1 and roles[-1] in ("bias", "shift"):
+            found.append([*zero[:-1], -self.original[-1]])
+            found.append([-part * (role != "scale") for role, part in zip(roles, self.original, strict=True)])
+        return found
+
+
+def descend(
+    edits: Sequence[Edit], loss: Callable[[list[list[Tensor]], int], list[Tensor]], steps: int, rate: float
+) -> None:
+    """Lowers a loss by changing the edits' offsets. `loss(offsets, step)` returns their gradients, flattened.
+
+    This is Adam in the layer's metric, with one step size per neuron, so that a neuron that never fires moves as fast
+    as any other, and with a rate that falls to 0.
+    """
+    means = [[torch.zeros_like(offset) for offset in edit.offsets] for edit in edits]
+    powers = [torch.zeros_like(edit.offsets[0][:, :1]) for edit in edits]
+    for step in range(steps):
+        with torch.enable_grad():
+            slopes = iter(loss([[offset.detach().requires_grad_() for offset in edit.offsets] for edit in edits], step))
+        size = rate * (1 - step / steps) * math.sqrt(1 - 0.8 ** (step + 1)) / (1 - 0.6 ** (step + 1))
+        for edit, mean, power in zip(edits, means, powers, strict=True):
+            own = [edit.metric.apply(slot, next(slopes).nan_to_num(0, 0, 0)) for slot in range(len(mean))]
+            power.lerp_(torch.cat(own, 1).square().sum(1, keepdim=True), 0.2)
+            for slot, slope in enumerate(own):
+                move = mean[slot].lerp_(slope, 0.4) / power.sqrt().clamp_min(1e-18)
+                edit.offsets[slot] = edit.offsets[slot] - size * edit.metric.apply(slot, move)

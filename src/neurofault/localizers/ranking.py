@@ -1,0 +1,106 @@
+"""The question that a localizer is asked, and its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from neurofault.core.errors import InputError
+from neurofault.core.layers import Anatomy
+from neurofault.core.result import Json, Result
+from neurofault.core.subject import Outcome, Subject
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The failures in question: all, those of one true class, or those of one class that are taken for another."""
+
+    label: int | None = None
+    predicted: int | None = None
+
+    @classmethod
+    def of(
+        cls, subject: Subject, only_class: int | str | None, confusion: str | tuple[int | str, int | str] | None
+    ) -> Focus:
+        if confusion is None:
+            return cls(subject.class_number(only_class))
+        pair = confusion.split(":") if isinstance(confusion, str) else confusion
+        if len(pair) != 2 or only_class is not None or subject.class_number(pair[0]) == subject.class_number(pair[1]):
+            raise InputError(
+                f"--confusion is {confusion!r}. Give two different classes as TRUE:PREDICTED, without --class."
+            )
+        return cls(subject.class_number(pair[0]), subject.class_number(pair[1]))
+
+    def inputs(self, outcome: Outcome) -> np.ndarray:
+        return np.full(len(outcome.label), True) if self.label is None else outcome.label == self.label
+
+    def failures(self, outcome: Outcome) -> np.ndarray:
+        return self.inputs(outcome) & (
+            ~outcome.passed if self.predicted is None else outcome.predicted == self.predicted
+        )
+
+    def describe(self, names: tuple[str, ...]) -> str:
+        if self.label is None:
+            return "inputs"
+        return f"inputs of class {names[self.label]}" + (
+            "" if self.predicted is None else f" as {names[self.predicted]}"
+        )
+
+
+@dataclass(frozen=True)
+class Neuron:
+    """`evidence` is a sentence for people, and `measures` holds the numbers behind it."""
+
+    layer: str
+    index: int
+    score: float
+    evidence: str = ""
+    measures: Mapping[str, float] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.layer}[{self.index}]"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Ranking(Result):
+    """`neurons` are best first. `suspect` is the first of them if the evidence singles it out, and else None."""
+
+    verdict: str
+    neurons: tuple[Neuron, ...] = ()
+    suspect: Neuron | None = None
+    _scores: np.ndarray | None = None  # of all neurons; NaN for those that the method did not score
+
+    def _fields(self) -> Json:
+        suspect = self.suspect and {"layer": self.suspect.layer, "index": self.suspect.index}
+        return {"neurons": self._rows(), "suspect": suspect, "verdict": self.verdict}
+
+    def _sentences(self) -> list[str]:
+        return [self.verdict]
+
+    def _rows(self) -> list[Json]:
+        return [
+            {"layer": n.layer, "index": n.index, "score": n.score, **n.measures, "evidence": n.evidence}
+            for n in self.neurons
+        ]
+
+    def _bars(self) -> tuple[str, dict[str, float]]:
+        return "score", {str(neuron): neuron.score for neuron in self.neurons}
+
+
+def neuron(anatomy: Anatomy, number: int, score: float, evidence: str, **measures: float) -> Neuron:
+    layer, index = anatomy.locate(number)
+    return Neuron(layer.name, index, float(score), evidence, measures)
+
+
+def nothing_to_rank(subject: Subject, focus: Focus, passes: np.ndarray) -> Ranking | None:
+    """A plain statement, where there are no failures or none of the passes that a method compares them with."""
+    what = focus.describe(subject.names)
+    if not focus.inputs(subject.outcome).any():
+        return Ranking(verdict=f"The data has no {what}, so there is nothing to rank neurons by.")
+    if not focus.failures(subject.outcome).any():
+        return Ranking(verdict=f"The model gets no {what} wrong, so there are no failures to rank neurons by.")
+    if not passes.any():
+        return Ranking(verdict="There are no passing inputs to compare the failures with, so neurons cannot be ranked.")
+    return None

@@ -1,0 +1,70 @@
+"""Trial refits: each candidate neuron alone, with only the network's tail run again."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from neurofault.core.network import Network, gradient
+from neurofault.core.tail import Tail
+from neurofault.localizers.edits import Edit, descend
+from neurofault.localizers.sampling import Sample
+
+
+class Trials:
+    """The candidates of one layer on a sample. They share its recorded tails and every optimizer step."""
+
+    def __init__(self, edit: Edit, sample: Sample) -> None:
+        network: Network = edit.network
+        self.edit, self.network, self.parts = edit, network, sample.batches(network.batch_size)
+        self.tails = Tail.of_batches(network, [part.x for part in self.parts], edit.names)
+        # Through dense layers, all candidates go as one batch. A convolution gains nothing from that.
+        later = network.anatomy.layers[edit.place :]
+        self.stacked = (
+            self.tails[0].faithful and all(layer.kind == "dense" for layer in later) and network.anatomy.cost < 1e7
+        )
+
+    def _losses(self, offsets: list[Tensor], number: int, rows: slice) -> Tensor:
+        """(candidates, inputs) on one batch."""
+        tail, y = self.tails[number], self.parts[number].y
+        out = self._outputs(tail, {name: tensor[rows] for name, tensor in self.edit.apart(offsets).items()})
+        return self.network.loss(out.flatten(0, 1), torch.cat([y] * len(out))).view(len(out), -1)
+
+    def _outputs(self, tail: Tail, weights: dict[str, Tensor]) -> Tensor:
+        if self.stacked:
+            try:
+                return torch.func.vmap(tail)(weights)
+            except RuntimeError:  # an operation of this model cannot be mapped
+                self.stacked = False
+        return torch.stack([tail(dict(zip(weights, one, strict=True))) for one in zip(*weights.values(), strict=True)])
+
+    def outputs(self) -> Tensor:
+        """(candidates, inputs, outputs)."""
+        weights = self.edit.apart(self.edit.offsets)
+        return torch.cat([self._outputs(tail, weights) for tail in self.tails], 1)
+
+    def loss(self, offsets: list[Tensor], batches: int | None = None) -> Tensor:
+        """Per candidate."""
+        each = [
+            self._losses(offsets, number, slice(None)) @ part.weight for number, part in enumerate(self.parts[:batches])
+        ]
+        return torch.stack(each).sum(0).nan_to_num(torch.inf)
+
+    def start(self, batches: int | None = None) -> None:
+        """Moves each candidate to the best of its starting points."""
+        starts = self.edit.starts()
+        best = torch.stack([self.loss(offsets, batches) for offsets in starts]).argmin(0)
+        each = torch.arange(len(best), device=best.device)
+        self.edit.offsets = [torch.stack(slot)[best, each] for slot in zip(*starts, strict=True)]
+
+    def fit(self, steps: int, rate: float) -> None:
+        """Each step takes one batch, in turn."""
+
+        def slopes(offsets: list[list[Tensor]], step: int) -> list[Tensor]:
+            number, count = step % len(self.parts), len(self.edit.indices)
+            groups = [slice(None)] if self.stacked else [slice(row, row + 1) for row in range(count)]
+            weight = self.parts[number].weight
+            each = [gradient((self._losses(offsets[0], number, rows) @ weight).sum(), offsets[0]) for rows in groups]
+            return [torch.stack(slot).sum(0) for slot in zip(*each, strict=True)]
+
+        descend([self.edit], slopes, steps, rate)

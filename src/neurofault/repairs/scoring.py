@@ -1,0 +1,151 @@
+"""Runs a repair on one side of the data, and scores it on the other."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from neurofault.core.errors import InputError
+from neurofault.core.model import Model, with_weights
+from neurofault.core.result import Json, Result
+from neurofault.core.subject import Subject
+from neurofault.formats.models import save_model
+from neurofault.generators import driver
+from neurofault.generators.judge import Reach
+from neurofault.generators.table import Rivals
+from neurofault.localizers.ranking import Focus
+from neurofault.localizers.sampling import split
+from neurofault.metrics.statistics import interval, luck, ratio
+from neurofault.repairs.job import Job, Patch, patched
+from neurofault.repairs.table import Remedy
+
+HELD_OUT = 1 / 3
+SEARCHED = 500  # the most rows on a side that failures are generated from
+LUCK = 0.1  # a repair is better only if chance would do as well less often than this
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Repair(Result):
+    """All shares are of held-out rows, and `intervals` has their 95% intervals by name.
+
+    before, after: accuracy. repair_rate: of the failures in question, the share fixed. break_rate: of the passes, the
+    share broken. robust_before, robust_after: accuracy under a fresh search, for `retrain` and `harden`.
+    neurons: the (layer, index) that `neurons` changed. model: the repaired copy, or None if it was no better.
+    """
+
+    before: float
+    after: float
+    repair_rate: float
+    break_rate: float
+    robust_before: float | None = None
+    robust_after: float | None = None
+    intervals: dict[str, tuple[float, float]]
+    held_out: int
+    neurons: tuple[tuple[str, int], ...]
+    improved: bool
+    verdict: str
+    model: Model | None = None
+
+    def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
+        """Write the repaired model in the format that it came in."""
+        if self.model is None:
+            raise InputError(f"There is no repaired model to save. {self.verdict}")
+        save_model(self.model, Path(path), force)
+
+    def _fields(self) -> Json:
+        names = (*self.intervals, "intervals", "held_out", "improved", "verdict")
+        neurons = [{"layer": layer, "index": index} for layer, index in self.neurons]
+        return {name: getattr(self, name) for name in names} | {"neurons": neurons}
+
+    def _sentences(self) -> list[str]:
+        return [self.verdict]
+
+    def _rows(self) -> list[Json]:
+        return [
+            {"held out": name, "share": getattr(self, name), "from": low, "to": high}
+            for name, (low, high) in self.intervals.items()
+        ]
+
+    def _bars(self) -> tuple[str, dict[str, float]]:
+        return "share of held-out inputs", {name: getattr(self, name) for name in self.intervals}
+
+
+def sides(subject: Subject, focus: Focus) -> tuple[Subject, Subject]:
+    outcome = subject.outcome
+    strata = 2 * focus.failures(outcome) + outcome.passed
+    fit, held = split(subject, np.arange(len(subject)), strata, HELD_OUT)
+    if not len(held):
+        raise InputError(
+            f"{len(subject)} rows are too few to repair on some and score on others. Give more, or --holdout."
+        )
+    return subject.take(fit), subject.take(held)
+
+
+def with_failures(side: Subject, reach: Reach) -> Subject:
+    """The side's rows, and failures generated from its own seeds."""
+    found = driver.find(side, Rivals(rivals=2), reach, side.seeds(SEARCHED), None).failures
+    joined, data = copy.copy(side), copy.copy(side.data)
+    data.x = np.concatenate([side.shard(np.arange(len(side))).stored, found["x"]])
+    data._source = np.concatenate([side.groups, side.groups[found["source"]]])
+    joined.data, joined.y, joined.index, joined.known = (
+        data,
+        np.concatenate([side.y, found["y"]]),
+        np.arange(len(data.x)),
+        None,
+    )
+    return joined
+
+
+def _survivors(subject: Subject, reach: Reach) -> np.ndarray:
+    """Which rows are right, and stay right under the default search."""
+    broken = driver.find(subject, Rivals(), reach, subject.seeds(None), None).broken
+    return subject.outcome.passed & ~np.isin(np.arange(len(subject)), broken)
+
+
+def run(job: Job, held: Subject, settings: Remedy) -> tuple[Repair, Patch]:
+    patch, focus, before = settings.code().mend(job, settings), job.focus, held.outcome
+    with patched(held, patch.weights) as changed:
+        after = changed.outcome
+    wrong, right, wrong_now = focus.failures(before), after.passed, focus.failures(after)
+    counts = {"before": (before.passed.sum(), len(held)), "after": (after.passed.sum(), len(held))}
+    if settings.against_perturbation:
+        part = held.take(np.flatnonzero(focus.inputs(before))[:SEARCHED])
+        wrong = ~_survivors(part, job.reach)
+        with patched(part, patch.weights) as changed:
+            right = _survivors(changed, job.reach)
+        wrong_now = ~right
+        counts |= {"robust_before": ((~wrong).sum(), len(part)), "robust_after": (right.sum(), len(part))}
+    fixed, spoiled = int((wrong & right).sum()), int((wrong_now & ~wrong).sum())
+    counts |= {
+        "repair_rate": (fixed, wrong.sum()),
+        "break_rate": ((before.passed & ~after.passed).sum(), before.passed.sum()),
+    }
+    shares = {name: ratio(*count) for name, count in counts.items()}
+    too_costly = focus.label is not None and shares["before"] - shares["after"] > job.max_drop
+    improved = bool(patch.weights) and luck(fixed, spoiled) < LUCK and not too_costly
+
+    record = f"it fixes {fixed} of {wrong.sum()} failures and adds {spoiled}, and accuracy goes from {shares['before']:.2%} to {shares['after']:.2%}"
+    if settings.against_perturbation:
+        record += f"; under a fresh search, from {shares['robust_before']:.1%} to {shares['robust_after']:.1%}"
+    what = "Refitting " + ", ".join(map(str, patch.neurons)) if patch.neurons else "Training all weights"
+    verdict = f"{what} {'helps' if improved else 'is no better'}: on {len(held):,} held-out inputs {record}."
+    if too_costly:
+        verdict += " That costs more accuracy than --max-drop allows."
+    if not patch.weights:
+        verdict = "There is nothing to repair: the data has too few failures, or too few passes, to fit on."
+    result = Repair(
+        before=shares["before"], after=shares["after"], repair_rate=shares["repair_rate"], break_rate=shares["break_rate"],
+        robust_before=shares.get("robust_before"), robust_after=shares.get("robust_after"),
+        intervals={name: interval(*count) for name, count in counts.items()}, held_out=len(held),
+        neurons=tuple((n.layer, n.index) for n in patch.neurons), improved=improved, verdict=verdict,
+    )  # fmt: skip
+    return result, patch
+
+
+def with_model(result: Repair, model: Model, patch: Patch) -> Repair:
+    """Call this once the model is back in the user's hands, so that the copy has its modes and device."""
+    return replace(result, model=with_weights(model, patch.weights)) if result.improved else result

@@ -1,0 +1,76 @@
+"""The repairs and their settings. A row names the module whose `mend` does the work. Free of torch."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from neurofault.core.options import Method, option
+from neurofault.generators.table import GENERATORS
+from neurofault.localizers.table import LOCALIZERS
+
+_RATE = "the learning rate, as a share of each tensor's typical weight"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Remedy(Method):
+    against_perturbation: ClassVar[bool] = False  # judged by a fresh search, instead of by the data's own failures
+
+
+@dataclass(frozen=True, kw_only=True)
+class Neurons(Remedy):
+    """Refits the top-ranked neurons, as few as do the job. Every other weight stays bit for bit."""
+
+    module = "repairs.neurons"
+    needs = "gradients; a few failures"
+    costs = "a few localizations"
+    choose_for = "a broken neuron, a backdoor, one confusion"
+
+    top: int = option(5, "the most neurons to change", least=1)
+    localizer: str = option("refit", "supplies the ranking", choices=tuple(LOCALIZERS))
+    ranking: Any = None  # a Ranking, or (layer, index) pairs, in place of the localizer's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retrain(Remedy):
+    """DeepSensor, section 6.2: trains all weights on seeds and one fixed generated example of each."""
+
+    module = "repairs.training"
+    needs = "gradients"
+    costs = "one generation, and 20 epochs of 1,000 inputs"
+    choose_for = "reproducing DeepSensor"
+    against_perturbation = True
+
+    generator: str = option("deepsensor", "makes the examples", choices=(*GENERATORS, "pgd"))
+    seeds: int = option(500, "how many seeds to train on", least=1)
+    epochs: int = option(20, "passes over the training inputs", least=1)
+    rate: float = option(0.01, _RATE, least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Harden(Remedy):
+    """Trains all weights on inputs and on failures that are generated anew for every batch."""
+
+    module = "repairs.training"
+    needs = "gradients; thousands of inputs"
+    costs = "about 25 queries an input and epoch"
+    choose_for = "robustness to small changes"
+    against_perturbation = True
+
+    seeds: int = option(20_000, "the most inputs to train on", least=1)
+    epochs: int = option(4, "passes over the training inputs", least=1)
+    rate: float = option(0.03, _RATE, least=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finetune(Remedy):
+    """The control: plain training of all weights on the data."""
+
+    module = "repairs.training"
+    needs = "gradients"
+    costs = "3 queries an input and epoch"
+    choose_for = "a baseline for `neurons`; damage that is spread out"
+
+    epochs: int = option(5, "passes over the training inputs", least=1)
+    rate: float = option(0.01, _RATE, least=0)
+
+
+REPAIRS: dict[str, type[Remedy]] = {"neurons": Neurons, "retrain": Retrain, "harden": Harden, "finetune": Finetune}

@@ -1,0 +1,2 @@
+def figures(result, exhibits):
+    return {}

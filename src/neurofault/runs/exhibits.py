@@ -1,0 +1,2 @@
+def collect(subject, ranking, suite):
+    return {}

@@ -1,0 +1,125 @@
+"""`robustness`: attacks, CLEVER and everyday changes, for one model or two side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from neurofault.core.options import Settings, option
+from neurofault.core.progress import track
+from neurofault.core.result import Json, Result
+from neurofault.core.shards import cut
+from neurofault.core.subject import Subject
+from neurofault.generators.judge import Reach, Search
+from neurofault.metrics import attacks
+from neurofault.metrics.clever import clever
+from neurofault.metrics.everyday import everyday
+from neurofault.metrics.statistics import interval
+
+METRICS = (*attacks.ATTACKS, "clever", "everyday")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Settings):
+    """CLEVER's. DeepSensor has 500 batches of 1,024 samples."""
+
+    norm: str = option("l2", "", choices=("l1", "l2", "linf"))
+    radius: float | None = option(None, "", least=1e-12)
+    batches: int = option(20, "", least=3)
+    samples: int = option(64, "", least=1)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Robustness(Result):
+    """`metrics` has each metric's figures by its name. `against` has the same for the second model, if there is one."""
+
+    seeds: int
+    metrics: dict[str, Json]
+    against: dict[str, Json] | None = None
+
+    def _fields(self) -> Json:
+        scores = {"scores": self.metrics["clever"]["scores"]} if "clever" in self.metrics else {}
+        return {"seeds": self.seeds, **self.metrics, **scores, "against": self.against, "table": self._rows()}
+
+    def _sentences(self) -> list[str]:
+        lines = [f"Measured on {self.seeds:,} seeds. An attack's value is the share of them that it breaks."] * bool(
+            self.metrics.keys() - {"everyday"}
+        )
+        if estimate := self.metrics.get("clever"):
+            lines.append(
+                f"CLEVER is an estimate, not a certificate. {estimate['good_fits']:.0%} of its Weibull fits are good, "
+                f"and {estimate['capped']:.0%} of its scores are capped by the radius."
+            )
+        lines += ["An everyday change's value is the accuracy after it."] * ("everyday" in self.metrics)
+        lines += ["The difference is the second model's value minus the first's."] * bool(self.against)
+        return lines or ["The model gets no input right, so there are no seeds to measure on."]
+
+    def _rows(self) -> list[Json]:
+        rows = list(_table(self.metrics))
+        for row, other in zip(rows, _table(self.against or {}), strict=False):
+            row |= {"second model": other["value"], "difference": other["value"] - row["value"]}
+        return rows
+
+    def _bars(self) -> tuple[str, dict[str, float]]:
+        return "value", {f"{row['metric']} {row['at']}": row["value"] for row in self._rows()}
+
+
+def _table(metrics: dict[str, Json]) -> Iterator[Json]:
+    def row(metric: str, at: str, value: float, ends: Sequence[float | None] = (None, None)) -> Json:
+        return {"metric": metric, "at": at, "value": value, "from": ends[0], "to": ends[1]}
+
+    for name, found in metrics.items():
+        if name == "clever":
+            yield row(name, f"mean {found['norm']}", found["mean"])
+        elif name == "everyday":
+            for change, curve in found.items():
+                for strength, accuracy, ends in zip(
+                    curve["strengths"], curve["accuracy"], curve["intervals"], strict=True
+                ):
+                    yield row(change, f"{strength:g} ({curve['unit']})", accuracy, ends)
+        else:
+            yield from (
+                row(name, f"distance {point['distance']:.4g}", point["success"], point["interval"])
+                for point in found["curve"]
+            )
+            if "unbounded" in found:
+                yield row(name, "any distance", found["unbounded"]["success"], found["unbounded"]["interval"])
+
+
+def _attack(subject: Subject, name: str, rows: np.ndarray, distances: Sequence[float]) -> Json:
+    """ART proposes, and our judge decides, as for any generator."""
+    network, unbounded = subject.network, name in attacks.UNBOUNDED
+    levels = [*distances, *[1.0] * unbounded]
+    broken = np.zeros(len(levels), int)
+    for piece in track(cut(rows, network, 120), name):
+        shard, change = subject.shard(piece), None
+        for level, distance in enumerate(levels):
+            search = Search(network, shard, Reach(distance=distance))
+            if change is None or not unbounded:
+                change = attacks.attack(network, name, search.x, search.y, distance, subject.seed + int(piece[0]))
+            broken[level] += int((search.evaluate(search.everyone, change).scores.argmax(1) != search.label).sum())
+    points = [{"success": count / len(rows), "interval": interval(count, len(rows))} for count in broken]
+    curve = [{"distance": distance} | point for distance, point in zip(distances, points, strict=False)]
+    return curve[-1] | {"curve": curve} | ({"unbounded": points[-1]} if unbounded else {})
+
+
+def measure(
+    subject: Subject,
+    metrics: Sequence[str],
+    seeds: np.ndarray,
+    rows: int,
+    distances: Sequence[float],
+    sampling: Sampling,
+) -> dict[str, Json]:
+    """`everyday` is an accuracy, so it takes the first `rows`, right or wrong. The others take the seeds."""
+    found = {}
+    for name in metrics:
+        if name == "everyday":
+            found[name] = everyday(subject, np.arange(min(rows, len(subject))))
+        elif len(seeds) and name == "clever":
+            found[name] = clever(subject, seeds, sampling.norm, sampling.radius, sampling.batches, sampling.samples)
+        elif len(seeds):
+            found[name] = _attack(subject, name, seeds, distances)
+    return found

@@ -1,0 +1,104 @@
+"""What every verb does before and after its own work."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from neurofault.core.data import Data
+from neurofault.core.errors import InputError
+from neurofault.core.model import Model
+from neurofault.core.options import at_least
+from neurofault.core.result import Result
+from neurofault.core.subject import Subject, attach
+from neurofault.formats.datasets import as_data
+from neurofault.formats.models import as_model
+from neurofault.generators.judge import Reach
+from neurofault.runs import folder, identity
+from neurofault.runs.suite import Suite
+
+File: TypeAlias = str | PathLike[str]
+ModelLike: TypeAlias = Model | nn.Module | File
+DataLike: TypeAlias = Data | Suite | Dataset | DataLoader | tuple[Any, Any] | File
+R = TypeVar("R", bound=Result)
+log = logging.getLogger("neurofault")
+
+
+def open_data(data: DataLike) -> Data:
+    return data._data() if isinstance(data, Suite) else as_data(data)
+
+
+@dataclass
+class Run:
+    subject: Subject
+    stack: ExitStack
+    started: float
+    settings: Mapping[str, Any]
+    out: folder.Folder | None = None
+
+    def reach(
+        self, distance: float | None, norm: str = "linf", queries: int | None = None, shrink: bool = False
+    ) -> Reach:
+        space = self.subject.network.space
+        if distance is None:  # for L2, half the way to a corner of the usual box
+            distance = space.usual_distance * (self.subject.network.sample[0].size ** 0.5 / 2 if norm == "l2" else 1)
+        if norm == "linf" and distance > 1:
+            raise InputError(
+                f"--distance is {distance:g}, but it is a share of the input range, from 0 to 1. For 8 grey levels, give 8/255."
+            )
+        return Reach(distance=distance, norm=norm, queries=queries, shrink=shrink, seed=self.subject.seed)
+
+    def begin(
+        self,
+        settings: Mapping[str, Any],
+        out: File | None = None,
+        force: bool = False,
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        """Fix the settings, take the run folder, and connect to the cluster."""
+        subject, self.settings = self.subject, settings
+        at_least("workers", workers, 1)
+        if workers and scheduler:
+            raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
+        if out is not None:
+            inputs = (*subject.network.model._origin.files, Path(subject.data._name))
+            self.out = self.stack.enter_context(folder.claim(Path(out), force, inputs))
+        if workers or scheduler:
+            from neurofault.runs.cluster import on_dask
+
+            subject.runner = self.stack.enter_context(on_dask(subject.network, workers, scheduler))
+        if self.out:
+            subject.runner = self.out.resuming(subject.runner, identity.identity(subject, settings))
+        self.started = time.perf_counter()
+
+    def stamp(self, result: R, settings: Mapping[str, Any] | None = None, started: float | None = None) -> R:
+        """With `settings` and `started`, the result is one part of the run."""
+        notes = tuple(self.subject.doubts())
+        for note in notes if settings is None else ():
+            log.warning("%s", note)
+        return replace(
+            result,
+            accuracy=self.subject.outcome.accuracy,
+            notes=notes,
+            settings=identity.settings(self.subject, self.settings if settings is None else settings),
+            seconds=time.perf_counter() - (started or self.started),
+        )
+
+
+@contextmanager
+def opened(model: ModelLike, data: DataLike, seed: int, device: str | None, batch_size: int | None) -> Iterator[Run]:
+    with ExitStack() as stack:
+        subject = stack.enter_context(
+            attach(as_model(model), open_data(data), seed=seed, device=device, batch_size=batch_size)
+        )
+        yield Run(subject, stack, time.perf_counter(), {})

@@ -1,0 +1,214 @@
+"""The verbs that measure: inspect, coverage, robustness, compare and shapley."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from neurofault.core.data import Data
+from neurofault.core.errors import InputError, choose
+from neurofault.core.options import at_least
+from neurofault.core.subject import generator_for
+from neurofault.formats.models import as_model
+from neurofault.generators.table import CRITERIA, GENERATORS
+from neurofault.metrics import attacks
+from neurofault.metrics import coverage as criteria
+from neurofault.metrics import shapley as game
+from neurofault.metrics.coverage import Coverage
+from neurofault.metrics.shapley import ShapleyValues
+from neurofault.runs import compare as comparing
+from neurofault.runs import inspection
+from neurofault.runs import robustness as measures
+from neurofault.runs.check import Plan
+from neurofault.runs.compare import Comparison
+from neurofault.runs.inspection import Inspection
+from neurofault.runs.robustness import Robustness
+from neurofault.verbs.context import DataLike, File, ModelLike, open_data, opened
+
+
+def _names(given: str | Sequence[str], known: Sequence[str], what: str) -> list[str]:
+    names = given.split(",") if isinstance(given, str) else given
+    return list(dict.fromkeys(choose({name: name for name in known}, name.strip().lower(), what) for name in names))
+
+
+def inspect(
+    model: ModelLike,
+    data: DataLike | None = None,
+    *,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Inspection:
+    """How the model was understood; with data, also its accuracy and any doubt about scaling or labels."""
+    if data is None:
+        read = as_model(model)
+        return replace(inspection.without_data(read, device), settings={"model": read._origin.name})
+    with opened(model, data, seed, device, batch_size) as run:
+        rows = Plan.of(run.subject.network.anatomy.cost, 1).rows
+        if rows < len(run.subject):
+            run.subject.notes.append(f"To save time with this model, only the first {rows:,} rows were used.")
+            run.subject = run.subject.take(np.arange(rows))
+        return run.stamp(inspection.of_network(run.subject.network))
+
+
+def coverage(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    criterion: str | Sequence[str] | None = None,
+    profile: DataLike | None = None,
+    threshold: float = 0.0,
+    scaled: bool = False,
+    sections: int = 100,
+    top: int = 1,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Coverage:
+    """Neuron coverage of the data. KMNC, NBC and SNAC need a `profile`: the training data.
+
+    `threshold` and `scaled` are NC's, `sections` is KMNC's, and `top` that of TKNC and TKNP.
+    """
+    possible = [name for name in CRITERIA if profile is not None or name not in criteria.PROFILED]
+    names = possible if criterion is None else _names(criterion, CRITERIA, "criterion")
+    if missing := [name for name in names if name not in possible]:
+        raise InputError(
+            f"{missing[0]} compares neurons with their range in training. Give the training data with --profile."
+        )
+    at_least("sections", sections, 1)
+    at_least("top", top, 1)
+    at_least("threshold", threshold, -1e30)
+    with opened(model, data, seed, device, batch_size) as run:
+        training = None if profile is None else run.subject.beside(open_data(profile))
+        own = {
+            "criterion": names,
+            "profile": training and training.data._name,
+            "threshold": threshold,
+            "scaled": scaled,
+        }
+        run.begin(own | {"sections": sections, "top": top})
+        ranges = None if training is None else criteria.Profile.of(criteria.stream(training, np.arange(len(training))))
+        sizes = run.subject.network.anatomy.sizes
+        chosen = [criteria.Criterion(name, sizes, ranges, threshold, scaled, sections, top) for name in names]
+        return run.stamp(criteria.measure(run.subject, chosen))
+
+
+def robustness(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    metric: str | Sequence[str] | None = None,
+    distance: float | Sequence[float] | None = None,
+    seeds: int | None = None,
+    against: ModelLike | None = None,
+    norm: str = "l2",
+    radius: float | None = None,
+    batches: int = 20,
+    samples: int = 64,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Robustness:
+    """Attack success at one `distance` or several, CLEVER scores, or accuracy under everyday changes.
+
+    The default is `everyday` for images and audio, and else `pgd`. `against` is a second model, measured on the seeds
+    that both get right. `norm`, `radius`, `batches` and `samples` are CLEVER's.
+    """
+    sampling, data = measures.Sampling(norm=norm, radius=radius, batches=batches, samples=samples), open_data(data)
+    names = _names(metric or ("everyday" if data._kind in ("image", "audio") else "pgd"), measures.METRICS, "metric")
+    at_least("seeds", seeds, 1)
+    with opened(model, data, seed, device, batch_size) as run:
+        distances = [run.reach(one).distance for one in (distance if isinstance(distance, Sequence) else [distance])]
+        second = None if against is None else as_model(against)
+        run.begin({"metric": names, "distance": distances, "seeds": seeds, "against": second, **vars(sampling)})
+        subjects = [run.subject]
+        if second is not None:
+            subjects.append(run.stack.enter_context(opened(second, data, seed, device, batch_size)).subject)
+        rows = np.flatnonzero(np.all([subject.outcome.passed for subject in subjects], 0))
+        rows = rows[: seeds or (20 if "clever" in names else 100)]
+        first, *other = (
+            measures.measure(subject, names, rows, seeds or 1000, distances, sampling) for subject in subjects
+        )
+        return run.stamp(Robustness(seeds=len(rows), metrics=first, against=other[0] if other else None))
+
+
+def compare(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    methods: str | Sequence[str] | None = None,
+    distance: float | None = None,
+    norm: str = "linf",
+    queries: int = 600,
+    seeds: int = 50,
+    repeats: int = 5,
+    overlap: str | Sequence[str] | None = None,
+    out: File | None = None,
+    force: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Comparison:
+    """Run generators (by default all that suit the data) and `noise`, each with the same distance and query budget.
+
+    `overlap` also compares their excitable neurons: "generators" alone, or with the attacks that it names.
+    """
+    at_least("repeats", repeats, 1)
+    at_least("seeds", seeds, 1)
+    beside = None if overlap is None else _names(overlap, ("generators", *attacks.ATTACKS), "--overlap")
+    with opened(model, data, seed, device, batch_size) as run:
+        network, reach = run.subject.network, run.reach(distance, norm, queries)
+        suited = [
+            n
+            for n, row in GENERATORS.items()
+            if network.space.kind in row.kinds and not (row.needs_classes and network.regression)
+        ]
+        names = suited if methods is None else _names(methods, list(GENERATORS), "method")
+        run.begin({"methods": names, **vars(reach), "seeds": seeds, "repeats": repeats, "overlap": beside}, out, force)
+        with_attacks = None if beside is None else [name for name in beside if name != "generators"]
+        result = run.stamp(comparing.compare(run.subject, names, reach, seeds, repeats, with_attacks))
+        if run.out:
+            run.out.write(result.to_dict(), {})
+        return result
+
+
+def shapley(
+    model: ModelLike,
+    data: DataLike,
+    perturbed: Any,
+    *,
+    estimator: str = "auto",
+    samples: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> ShapleyValues:
+    """Each neuron's Shapley value for the change in loss from each row of `data` to that row of `perturbed`.
+
+    `perturbed` is an array like the data's. A `Suite` is paired with its own seeds in `data`.
+    `estimator` is auto, coalitions, path, permutations or exact, and `samples` its gradients or permutations per pair.
+    """
+    choose(dict.fromkeys(game.ESTIMATORS), estimator, "estimator")
+    at_least("samples", samples, 1)
+    with opened(model, data, seed, device, batch_size) as run:
+        subject, network = run.subject, run.subject.network
+        rows, changed = getattr(perturbed, "source", np.arange(len(subject))), getattr(perturbed, "x", perturbed)
+        stored = np.asarray(Data(changed, np.zeros(len(changed))).x)
+        if (
+            stored.shape != (len(rows), *network.space.shape)
+            or not len(rows)
+            or (network.space.white and stored.dtype.kind == "f")
+        ):
+            raise InputError(
+                f"The perturbed inputs are {stored.dtype} {stored.shape}. Give one for each of the {len(rows)} seeds, "
+                f"stored as they are: {subject.data.x.dtype} {network.space.shape}."
+            )
+        network.space.validate(stored, rows)
+        run.begin({"estimator": game.resolve(network, estimator), "samples": samples})
+        x, y = subject.batch(rows)
+        pairs, streams = torch.stack([x, network.decode(stored)], 1), [generator_for(seed, row) for row in rows]
+        return run.stamp(game.estimate(network, pairs, y, estimator, samples, streams))
