@@ -1,14 +1,66 @@
 """The commands for researchers: train, reproduce, and the DeepFault authors' own command line."""
 
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
-from neurofault.cli import deepfault
-from neurofault.cli.flags import Parser
+from neurofault.cli import deepfault, flags
+from neurofault.cli.flags import Parser, listed, number
+from neurofault.lab.recipes import RECIPES
+
+DECODING = ("size", "sample_rate", "seconds")
+
+
+def _train_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("architecture", metavar="ARCH", help=", ".join(RECIPES))
+    add("data", metavar="DATA", help="a file, a folder, or mnist, fashion-mnist or cifar10")
+    add("--out", metavar="FILE", required=True, help="a .safetensors file, which every command takes as MODEL")
+    add("--force", action="store_true", help="replace what is there")
+    add("--holdout", metavar="DATA", help="score on this data's test split, instead of on a tenth of DATA")
+    add("--epochs", type=int, metavar="N", help="passes over the data (digits 10, photos 80, speech 20)")
+    add("--rate", type=number, help="the peak learning rate (0.003)")
+    add("--width", type=number, help="scales the number of channels (1)")
+    add = parser.add_argument_group("faulty training").add_argument
+    add("--fit", help="well (the default), under (few steps) or over (many steps, and no regularization)")
+    add("--pollute", type=number, metavar="SHARE", help="of images that get a white square and the label --target")
+    add("--patch", type=listed(int), metavar="MIN[,MAX]", help="the square's side in pixels (digits 1,6; photos 3,8)")
+    add("--target", metavar="C", help="the label of polluted images, by name or number (the second class)")
+    add = parser.add_argument_group("the data").add_argument
+    add("--split", help="train (the default) or test")
+    add("--limit", type=int, metavar="N", help="use the first N rows")
+    add("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
+    add("--size", type=flags.size, metavar="HxW", help="of decoded images (the files', or 224)")
+    add("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the files')")
+    add("--seconds", type=number, help="of decoded audio (1)")
+    add("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
+    add("--mean", type=listed(number), help="subtracted from the inputs (colour: the middle of the range)")
+    add("--std", type=listed(number), help="divides the inputs (colour: a quarter of the range)")
+    flags.running(parser)
 
 
 def add_commands(command: Callable[[str, str], Parser]) -> None:
+    _train_flags(command("train", "train one of the papers' architectures, well or with a fault"))
     deepfault.add_flags(command("deepfault", "the flags and log lines of the DeepFault authors' tool"))
 
 
-COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {"deepfault": deepfault.run}
+def _train(options: dict[str, Any]) -> int:
+    import neurofault as nf
+    from neurofault.cli import terminal
+
+    as_json = options.pop("json", False)
+    decoding = {name: options.pop(name) for name in DECODING if name in options}
+    rows = {"split": "train"} | {name: options.pop(name) for name in ("split", "limit", "labels") if name in options}
+    with redirect_stdout(sys.stderr):
+        if "holdout" in options:
+            options["holdout"] = nf.load_data(options["holdout"], **decoding)
+        result = nf.train(data=nf.load_data(options.pop("data"), **rows, **decoding), **options)
+    if as_json:
+        terminal.as_json(result.to_dict())
+    else:
+        terminal.say([*repr(result).splitlines(), f"Model: {options['out']}"])
+    return 0
+
+
+COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {"train": _train, "deepfault": deepfault.run}
