@@ -1,26 +1,30 @@
-"""The default localizer: screen all neurons, refit the candidates one by one, and see which refit helps unseen inputs."""
+"""The default localizer: screen all neurons, refit candidates one by one, and see which refit helps unseen inputs."""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from neurofault.core.errors import InputError
+from neurofault.core.network import Network
 from neurofault.core.progress import track
 from neurofault.core.subject import Subject
 from neurofault.localizers import screen
 from neurofault.localizers.edits import Edit, metrics
 from neurofault.localizers.ranking import Focus, Ranking, neuron, nothing_to_rank
-from neurofault.localizers.sampling import Sample, draw, split
+from neurofault.localizers.sampling import Sample, draw, split, weighted
 from neurofault.localizers.table import Refit
 from neurofault.localizers.trials import Trials
 from neurofault.metrics.statistics import luck, ratio
 
-# A neuron stands out if its refit wins back this share of the held-out failures, net of the passes that it breaks,
-# and luck would do as well this rarely.
 NET_SHARE, LUCK = 0.1, 0.01
+GAIN, NATS = 0.2, 20
+# Sound neurons can make up for much of a broken one's harm, so up to this share is taken off the gain of a neuron
+# that looks like the others in its layer.
+DISCOUNT = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Trial:
 
     edit: Edit
     gain: float  # the share of the loss that it removes
+    nats: float  # the loss that it removes, summed; 0 where that is no log-likelihood
+    score: float
     fixed: int
     failures: int
     broken: int
@@ -37,6 +43,13 @@ class Trial:
     @property
     def number(self) -> int:
         return self.edit.numbers[0]
+
+    @property
+    def stands_out(self) -> bool:
+        """It wins back a fair share of the failures, net of what it breaks, and that is not luck: by a sign test, or
+        because it makes the held-out labels far likelier."""
+        certain = luck(self.fixed, self.broken) < LUCK or (self.gain >= GAIN and self.nats >= NATS)
+        return certain and self.fixed - self.broken >= NET_SHARE * self.failures
 
 
 @dataclass(frozen=True)
@@ -48,76 +61,84 @@ class Work:
     steps: int
     judged: int  # held-out rows
 
+    @property
+    def leaders(self) -> int:
+        return max(self.candidates // 4, 3)
+
     @classmethod
     def of(cls, cost: int, effort: float) -> Work:
         scale = effort * 4e7 / cost
-        rows = int(np.clip(2 ** round(np.log2(64 * scale**0.35)), 8, 256))
-        sizes = (22 * scale**0.15, 4, 64 * effort), (6 * scale**0.2, 4, 24 * effort), (1000 * scale**0.7, 32, 5000)
+        rows = int(np.clip(2 ** round(np.log2(64 * scale**0.25)), 8, 256))
+        sizes = (20 * scale**0.08, 4, 40 * effort), (6 * scale**0.2, 4, 12 * effort), (1000 * scale**0.7, 32, 5000)
         candidates, steps, judged = (int(max(min(size, most), least)) for size, least, most in sizes)
         return cls(candidates, rows, steps, judged)
 
 
 def trials(subject: Subject, focus: Focus, fit: np.ndarray, held: np.ndarray, top: int, effort: float) -> list[Trial]:
-    """The `top` best neurons, refitted on the rows `fit` and ranked on the rows `held`."""
-    network, anatomy, rng = subject.network, subject.network.anatomy, np.random.default_rng(subject.seed)
-    work = Work.of(anatomy.cost, effort)
-    wide, judged = draw(subject, focus, fit, 6 * work.rows, rng), draw(subject, focus, held, 2 * work.rows, rng)
-    measured = metrics(network, wide.x, network.all_layers)
-    if not measured:
-        raise InputError("No hidden layer's weights can be traced to the model's parameters. Use --method ochiai.")
-    chosen = screen.candidates(network, screen.signs(network, wide, measured), measured)[: max(work.candidates, top)]
-    places = anatomy.depth[chosen]
-    edits = [Edit(network, p, chosen[places == p] - anatomy.starts[p], measured[p]) for p in np.unique(places)]
+    """The `top` best neurons, refitted on the rows `fit` and ranked on the rows `held`.
 
+    All candidates get a short refit, and the most promising a longer one.
+    """
+    network, rng = subject.network, np.random.default_rng(subject.seed)
+    work = Work.of(network.anatomy.cost, effort)
+    wide, judged = draw(subject, focus, fit, 4 * work.rows, rng), draw(subject, focus, held, 2 * work.rows, rng)
+    typical = weighted(subject, rng.permutation(fit)[: 4 * work.rows])
+    edits, prior = _screened(network, wide, typical, max(work.candidates, top))
+    prior = prior if focus.label is None else np.ones_like(prior)  # a healthy neuron may be best for one confusion
     first = draw(subject, focus, fit, work.rows, rng)
     for edit in track(edits, "trial refits"):
         trial = Trials(edit, first)
         trial.start()
-        trial.fit(work.steps, 0.3)
-    finalists = _best(edits, judged, max(top, 5))
-    second = wide[: 4 * work.rows]
-    for edit in track(_best(finalists, judged, max(work.candidates // 5, 3)), "longer refits"):
-        Trials(edit, second).fit(2 * work.steps, 0.2)
-        finalists = [edit, *(rest for other in finalists if (rest := _without(other, edit)))]
+        trial.fit(work.steps, 0.25)
+    losses = torch.cat([Trials(edit, judged).loss(edit.offsets) for edit in edits])
+    before = sum(part.loss(network, network.logits(part.x)) for part in judged.batches(network.batch_size))
+    numbers = np.concatenate([edit.numbers for edit in edits])
+    order = numbers[np.argsort((losses - before).cpu().numpy() * prior[numbers], kind="stable")]
+    leaders, others = _only(edits, order[: work.leaders]), _only(edits, order[work.leaders : top])
+    for edit in track(leaders, "longer refits"):
+        Trials(edit, wide).fit(2 * work.steps, 0.06)
     rows = rng.permutation(held[(subject.outcome.passed | focus.failures(subject.outcome))[held]])
     rows = rows[np.argsort(subject.outcome.passed[rows] & (focus.label is not None), kind="stable")][: work.judged]
-    found = [trial for edit in track(finalists, "held-out inputs") for trial in _judge(subject, focus, edit, rows)]
-    return sorted(found, key=lambda trial: -trial.gain)[:top]
+    found = [_judge(subject, focus, edit, rows, prior) for edit in track(leaders + others, "held-out inputs")]
+    return sorted(itertools.chain(*found), key=lambda trial: -trial.score)[:top]
 
 
-def _without(edit: Edit, taken: Edit) -> Edit | None:
-    rows = [row for row, number in enumerate(edit.numbers) if number not in taken.numbers]
-    return edit.subset(rows) if rows else None
+def _screened(network: Network, telling: Sample, typical: Sample, count: int) -> tuple[list[Edit], np.ndarray]:
+    """The candidates, as one edit per layer; and for every neuron, the share of its gain that counts."""
+    anatomy, measured = network.anatomy, metrics(network, typical.x, network.all_layers)
+    if not measured:
+        raise InputError("No hidden layer's weights can be traced to the model's parameters. Use --method ochiai.")
+    oddities = screen.of_training(network, typical, measured)
+    chosen = screen.candidates(network, screen.of_failures(network, telling, measured) | oddities, measured)[:count]
+    places, oddest = anatomy.depth[chosen], np.min(list(screen.ranks(network, oddities).values()), 0)
+    edits = [Edit(network, p, chosen[places == p] - anatomy.starts[p], measured[p]) for p in np.unique(places)]
+    return edits, 1 - DISCOUNT + DISCOUNT / (1 + oddest / 3)
 
 
-def _best(edits: list[Edit], sample: Sample, count: int) -> list[Edit]:
-    losses = [Trials(edit, sample).loss(edit.offsets) for edit in edits]
-    kept = torch.cat(losses).argsort(stable=True).argsort().split([len(loss) for loss in losses])
-    rows = [(places < count).nonzero()[:, 0].tolist() for places in kept]
+def _only(edits: list[Edit], numbers: np.ndarray) -> list[Edit]:
+    rows = [np.flatnonzero(np.isin(edit.numbers, numbers)).tolist() for edit in edits]
     return [edit.subset(own) for edit, own in zip(edits, rows, strict=True) if own]
 
 
-def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray) -> list[Trial]:
-    network, outcome, failed = subject.network, subject.outcome, ~subject.outcome.passed[rows]
+def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray, prior: np.ndarray) -> list[Trial]:
+    network, failed, size = subject.network, ~subject.outcome.passed[rows], 4 * subject.network.batch_size
+    weight = np.where(failed, 1.0 if focus.label is None else max(len(rows) / 20 / max(failed.sum(), 1), 1.0), 1.0)
     losses, rights = [], []
-    for start in range(0, len(rows), 4 * network.batch_size):
-        x, y = subject.batch(rows[start : start + 4 * network.batch_size])
-        outs = Trials(edit, Sample(x, y, y, y)).outputs()
-        scored = [network.scores(out, y) for out in outs]
-        losses.append(torch.stack([network.loss(out, y) for out in outs]).cpu().numpy())
+    for start in range(0, len(rows), size):
+        sample = weighted(subject, rows[start : start + size], weight[start : start + size])
+        trial = Trials(edit, sample)
+        outs = [torch.cat([tail.out for tail in trial.tails]), *trial.outputs()]  # the first is the model as it is
+        scored = [network.scores(out, sample.y) for out in outs[1:]]
+        losses.append(torch.stack([sample.losses(network, out) for out in outs]).cpu().numpy())
         rights.append(torch.stack([scores.argmax(1) == label for scores, label in scored]).cpu().numpy())
-    weight = np.where(failed, 1 if focus.label is None else max(len(rows) / 20 / max(failed.sum(), 1), 1), 1)
-    gains = np.nan_to_num(1 - np.hstack(losses) @ weight / (outcome.loss[rows] @ weight), nan=-1, neginf=-1)
+    totals, right = np.sum(losses, 0).min(1), np.hstack(rights)
+    gains = np.nan_to_num(1 - totals[1:] / max(totals[0], 1e-30), nan=-1, neginf=-1)
+    fixed, broken, failures = right[:, failed].sum(1).tolist(), (~right[:, ~failed]).sum(1).tolist(), int(failed.sum())
+    nats = gains * totals[0] * (focus.label is None and not network.regression)
+    scores, passes = gains * prior[edit.numbers], len(rows) - failures
     return [
-        Trial(
-            edit.subset([row]),
-            gain,
-            int(right[failed].sum()),
-            int(failed.sum()),
-            int((~right[~failed]).sum()),
-            int((~failed).sum()),
-        )
-        for row, (gain, right) in enumerate(zip(gains, np.hstack(rights), strict=True))
+        Trial(edit.subset([n]), gains[n], nats[n], scores[n], fixed[n], failures, broken[n], passes)
+        for n in range(len(gains))
     ]
 
 
@@ -140,10 +161,12 @@ def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
             f"refitting this neuron alone fixes {fixes:.0%} of {trial.failures} held-out failures "
             f"and breaks {breaks:.1%} of {trial.passes} passes"
         )
-        scores[trial.number] = trial.gain
-        neurons.append(neuron(anatomy, trial.number, trial.gain, evidence, fixes=fixes, breaks=breaks))
+        scores[trial.number] = trial.score
+        neurons.append(
+            neuron(anatomy, trial.number, trial.score, evidence, fixes=fixes, breaks=breaks, gain=trial.gain)
+        )
     best = found[0]
-    if best.fixed - best.broken >= NET_SHARE * best.failures and luck(best.fixed, best.broken) < LUCK:
+    if best.stands_out:
         verdict = f"Neuron {neurons[0]} stands out: {neurons[0].evidence}."
         return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), suspect=neurons[0], _scores=scores)
     verdict = (

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from neurofault.core.network import Network
 from neurofault.core.subject import Subject
 from neurofault.localizers.ranking import Focus
+
+TEMPERATURES = (1.3, 1.0, 0.75, 0.55, 0.4, 0.28, 0.2, 0.12)  # as shares of the model's own
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,34 @@ class Sample:
     y: Tensor
     weight: Tensor
     failed: Tensor
+    temperatures: Tensor
+
+    def losses(self, network: Network, out: Tensor) -> Tensor:
+        """(..., temperatures): the weighted mean loss of outputs (..., rows, width), divided by each temperature."""
+        if network.regression:
+            return (out - self.y).square().mean(-1)[..., None, :] @ self.weight
+        right = out.gather(-1, self.y.expand(out.shape[:-1])[..., None])
+        lead = (out - right).clamp_min(-1e30).transpose(-1, -2)[..., None, :, :] / self.temperatures[:, None, None]
+        return lead.logsumexp(-2) @ self.weight
+
+    def loss(self, network: Network, out: Tensor) -> Tensor:
+        """At the best temperature. Otherwise nearly any neuron could lower it, by making all answers less sure."""
+        return self.losses(network, out).amin(-1)
 
     def __getitem__(self, part: slice) -> "Sample":
-        return Sample(self.x[part], self.y[part], self.weight[part], self.failed[part])
+        return Sample(self.x[part], self.y[part], self.weight[part], self.failed[part], self.temperatures)
 
     def batches(self, size: int) -> list["Sample"]:
         return [self[start : start + size] for start in range(0, len(self.y), size)]
+
+
+def weighted(subject: Subject, rows: np.ndarray, weight: np.ndarray | None = None) -> Sample:
+    """The temperatures lie around the one at which the model is as sure as it is right, and none is below 1."""
+    outcome, weight = subject.outcome, np.full(len(rows), 1 / len(rows)) if weight is None else weight
+    grid = np.geomspace(1, 1000, 40)
+    own = grid[np.logaddexp(0, outcome.margin[:5000, None] / grid).sum(0).argmin()]
+    temperatures = np.unique(np.maximum(own * np.array(TEMPERATURES), 1))
+    return Sample(*subject.batch(rows), *map(subject.network.tensor, (weight, ~outcome.passed[rows], temperatures)))
 
 
 def split(subject: Subject, rows: np.ndarray, strata: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +76,4 @@ def draw(subject: Subject, focus: Focus, rows: np.ndarray, count: int, rng: np.r
         [np.full(len(failing), total / max(len(failing), 1)), stands_for * len(passes) / stands_for.sum()]
     )
     order = rng.permutation(len(weight))
-    x, y = subject.batch(np.concatenate([failing, passes[picked]])[order])
-    return Sample(
-        x, y, subject.network.tensor(weight[order] / weight.sum()), subject.network.tensor(order < len(failing))
-    )
+    return weighted(subject, np.concatenate([failing, passes[picked]])[order], weight[order] / weight.sum())

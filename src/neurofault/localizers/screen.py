@@ -1,4 +1,9 @@
-"""Cheap signs of a faulty neuron, from one backward pass. Each misses some faults, so a trial refit decides."""
+"""Cheap signs of a faulty neuron, from two backward passes. Each misses some faults, so a trial refit decides.
+
+Every sign has one number per neuron, and higher is more suspicious.
+"""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,52 +15,86 @@ from neurofault.localizers.edits import Metric
 from neurofault.localizers.sampling import Sample
 
 GROUPS = 16
+# A sign with the spacing 2 supplies half as many candidates as one with 1.
+SPACING = {"agreement": 1, "harm": 3, "pull": 2, "dissent": 1, "misfit": 2, "drift": 3, "size": 4}
+Signs = dict[str, Tensor]
 
 
-def signs(network: Network, sample: Sample, metrics: dict[int, Metric]) -> dict[str, Tensor]:
-    """Per neuron; higher is more suspicious."""
-    anatomy, layers = network.anatomy, {place: network.anatomy.layers[place] for place in metrics}
-    names = list(dict.fromkeys(slot.parameter for layer in layers.values() for slot in layer.slots))
-    weights = {name: network.parameters[name].detach().requires_grad_() for name in names}
+def _backward(
+    network: Network, sample: Sample, size: int, metrics: dict[int, Metric], aim: Callable[[Tensor, Sample], Tensor]
+) -> tuple[Tensor, Tensor, dict[tuple[int, int], Tensor], Tensor]:
+    """Values and gate gradients (rows, neurons); and of the batches' weight gradients, each in its layer's metric,
+    the sum by layer and slot, and the sum of squares by neuron."""
+    anatomy = network.anatomy
+    slots = {(place, n): slot for place in metrics for n, slot in enumerate(anatomy.layers[place].slots)}
+    weights = {slot.parameter: network.parameters[slot.parameter].detach().requires_grad_() for slot in slots.values()}
     sums: dict[tuple[int, int], Tensor] = {}
-    agreement, power, drift, size = torch.zeros(4, anatomy.neurons, device=network.device)
-    by_gate, values = [], []
-    for group in sample.batches(min(max(len(sample.y) // GROUPS, 1), network.batch_size)):
+    values, by_gate, power = [], [], torch.zeros(anatomy.neurons, device=network.device)
+    for group in sample.batches(size):
         gates = torch.ones(len(group.y), anatomy.neurons, device=network.device, requires_grad=True)
         with torch.enable_grad():
             out, value = network.run(group.x, read=network.all_layers, gates=gates, weights=weights, leak=LEAK)
-            by_gates, *by_weights = gradient(network.loss(out, group.y) @ group.weight, [gates, *weights.values()])
+            by_gates, *by_weights = gradient(aim(out, group), [gates, *weights.values()])
         by_gate.append(by_gates)
         values.append(value.detach())
-        slopes = dict(zip(names, by_weights, strict=True))
-        for place, layer in layers.items():
-            for number, slot in enumerate(layer.slots):
-                rows = metrics[place].apply(number, slot.rows(slopes[slot.parameter]).float()) / LEAK
-                sums[place, number] = sums.get((place, number), 0) + rows
-                power[anatomy.starts[place] + slot.first :][: len(rows)] += rows.square().sum(1)
-    for (place, number), rows in sums.items():
-        agreement[anatomy.starts[place] + layers[place].slots[number].first :][: len(rows)] += rows.square().sum(1)
+        slopes = dict(zip(weights, by_weights, strict=True))
+        for (place, number), slot in slots.items():
+            rows = metrics[place].apply(number, slot.rows(slopes[slot.parameter]).float()) / LEAK
+            sums[place, number] = sums.get((place, number), 0) + rows
+            power[anatomy.starts[place] + slot.first :][: len(rows)] += rows.square().sum(1)
+    return torch.cat(values), torch.cat(by_gate), sums, power
 
-    gate, mean = torch.cat(by_gate), sample.weight @ torch.cat(values)
-    for place, layer in layers.items():
-        own, strength = slice(*anatomy.starts[place : place + 2]), metrics[place].strength
-        parts = {slot.role: slot.rows(network.parameters[slot.parameter])[:, 0] for slot in layer.slots}
-        if "scale" in parts and "shift" in parts:  # batch norm promises a mean, which changed weights do not keep
-            drift[own] = (
-                10
-                * (mean[own] - parts["shift"]).abs()
-                / parts["scale"].abs().clamp_min(0.2 * parts["scale"].abs().median())
-            )
-        else:
-            drift[own] = _oddness(mean[own])
-        size[own][: len(strength)] = _oddness(strength.clamp_min(1e-20).log())
+
+def of_failures(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
+    """Where the loss points."""
+    anatomy, size = network.anatomy, min(max(len(sample.y) // GROUPS, 1), network.batch_size)
+    _, gate, sums, power = _backward(network, sample, size, metrics, lambda out, part: part.loss(network, out))
+    agreement = torch.zeros_like(power)
+    for (place, number), rows in sums.items():
+        first = anatomy.starts[place] + anatomy.layers[place].slots[number].first
+        agreement[first:][: len(rows)] += rows.square().sum(1)
     return {
         # The gradients of separate groups of inputs for the neuron's weights point the same way.
         "agreement": agreement / power.clamp_min(1e-30),
         # Turning the neuron down would help the failures; or turning it up or down would help all inputs.
         "harm": gate[sample.failed].sum(0),
         "pull": gate.sum(0).abs() / gate.norm(dim=0).clamp_min(1e-30),
-        # It is unlike the others in its layer.
+    }
+
+
+def of_training(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
+    """Where the marks that training leaves on every neuron are missing. These need no failures."""
+    anatomy = network.anatomy
+
+    def target(y: Tensor) -> Tensor:
+        return y if network.regression else torch.nn.functional.one_hot(y, network.classes).float()
+
+    usual = target(sample.y).mean(0)
+    values, gate, sums, _ = _backward(
+        network, sample, network.batch_size, metrics, lambda out, part: (out * (target(part.y) - usual)).sum()
+    )
+    misfit, drift, size = torch.zeros(3, anatomy.neurons, device=network.device)
+    for place, metric in metrics.items():
+        slots, own = anatomy.layers[place].slots, slice(*anatomy.starts[place : place + 2])
+        parts = {slot.role: slot.rows(network.parameters[slot.parameter]).float() for slot in reversed(slots)}
+        mean = values[:, own].mean(0)
+        if "scale" in parts and "shift" in parts:
+            scale = parts["scale"][:, 0].abs()
+            drift[own] = 10 * (mean - parts["shift"][:, 0]).abs() / scale.clamp_min(0.2 * scale.median())
+        else:
+            drift[own] = _oddness(mean)
+        size[own][: len(metric.strength)] = _oddness(metric.strength.clamp_min(1e-20).log())
+        slope = sums[place, 0]
+        weight = slots[0].rows(network.parameters[slots[0].parameter]).float()
+        if metric.whitening is not None:
+            weight = torch.linalg.solve(metric.whitening, weight, left=False)
+        cosine = torch.nn.functional.cosine_similarity(weight, slope)
+        misfit[own][: len(cosine)] = cosine.median() - cosine
+    return {
+        # A trained neuron speaks for the right answer, and its weights point the way that would make it say more.
+        "dissent": -gate.sum(0) / gate.norm(dim=0).clamp_min(1e-30),
+        "misfit": misfit,
+        # Its mean is what its batch norm promises, or like those in its layer; so is the size of its weighted sum.
         "drift": drift,
         "size": size,
     }
@@ -66,12 +105,13 @@ def _oddness(values: Tensor) -> Tensor:
     return apart / apart.median().clamp_min(1e-12)
 
 
-def candidates(network: Network, signs: dict[str, Tensor], metrics: dict[int, Metric]) -> np.ndarray:
+def ranks(network: Network, signs: Signs) -> dict[str, np.ndarray]:
+    """Each neuron's place, from 0, in the order of each sign."""
+    return {name: np.argsort(network.anatomy.best(sign.cpu().numpy())) for name, sign in signs.items()}
+
+
+def candidates(network: Network, signs: Signs, metrics: dict[int, Metric]) -> np.ndarray:
     """All neurons that can be refitted, taking the best of each sign in turn."""
-    anatomy = network.anatomy
-    ranks = [np.argsort(anatomy.best(sign.cpu().numpy())) * SPACING[name] for name, sign in signs.items()]
-    order = np.argsort(np.min(ranks, 0), kind="stable")
-    return order[np.isin(anatomy.depth[order], list(metrics))]
-
-
-SPACING = {"agreement": 1, "harm": 2, "pull": 2, "drift": 2, "size": 4}
+    turns = [places * SPACING[name] for name, places in ranks(network, signs).items()]
+    order = np.argsort(np.min(turns, 0), kind="stable")
+    return order[np.isin(network.anatomy.depth[order], list(metrics))]

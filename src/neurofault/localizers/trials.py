@@ -24,11 +24,10 @@ class Trials:
             self.tails[0].faithful and all(layer.kind == "dense" for layer in later) and network.anatomy.cost < 1e7
         )
 
-    def _losses(self, offsets: list[Tensor], number: int, rows: slice) -> Tensor:
-        """(candidates, inputs) on one batch."""
-        tail, y = self.tails[number], self.parts[number].y
-        out = self._outputs(tail, {name: tensor[rows] for name, tensor in self.edit.apart(offsets).items()})
-        return self.network.loss(out.flatten(0, 1), torch.cat([y] * len(out))).view(len(out), -1)
+    def _losses(self, offsets: list[Tensor], number: int, rows: slice = slice(None)) -> Tensor:
+        """Per candidate, on one batch."""
+        weights = {name: tensor[rows] for name, tensor in self.edit.apart(offsets).items()}
+        return self.parts[number].loss(self.network, self._outputs(self.tails[number], weights))
 
     def _outputs(self, tail: Tail, weights: dict[str, Tensor]) -> Tensor:
         if self.stacked:
@@ -43,17 +42,15 @@ class Trials:
         weights = self.edit.apart(self.edit.offsets)
         return torch.cat([self._outputs(tail, weights) for tail in self.tails], 1)
 
-    def loss(self, offsets: list[Tensor], batches: int | None = None) -> Tensor:
+    def loss(self, offsets: list[Tensor]) -> Tensor:
         """Per candidate."""
-        each = [
-            self._losses(offsets, number, slice(None)) @ part.weight for number, part in enumerate(self.parts[:batches])
-        ]
+        each = [self._losses(offsets, number) for number in range(len(self.parts))]
         return torch.stack(each).sum(0).nan_to_num(torch.inf)
 
-    def start(self, batches: int | None = None) -> None:
+    def start(self) -> None:
         """Moves each candidate to the best of its starting points."""
         starts = self.edit.starts()
-        best = torch.stack([self.loss(offsets, batches) for offsets in starts]).argmin(0)
+        best = torch.stack([self.loss(offsets) for offsets in starts]).argmin(0)
         each = torch.arange(len(best), device=best.device)
         self.edit.offsets = [torch.stack(slot)[best, each] for slot in zip(*starts, strict=True)]
 
@@ -63,8 +60,7 @@ class Trials:
         def slopes(offsets: list[list[Tensor]], step: int) -> list[Tensor]:
             number, count = step % len(self.parts), len(self.edit.indices)
             groups = [slice(None)] if self.stacked else [slice(row, row + 1) for row in range(count)]
-            weight = self.parts[number].weight
-            each = [gradient((self._losses(offsets[0], number, rows) @ weight).sum(), offsets[0]) for rows in groups]
+            each = [gradient(self._losses(offsets[0], number, rows).sum(), offsets[0]) for rows in groups]
             return [torch.stack(slot).sum(0) for slot in zip(*each, strict=True)]
 
         descend([self.edit], slopes, steps, rate)

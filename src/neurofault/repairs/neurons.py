@@ -122,7 +122,7 @@ def _refit(
 
     def slopes(offsets: list[list[Tensor]], step: int) -> list[Tensor]:
         tail, part = tails[step % len(parts)], parts[step % len(parts)]
-        loss = network.loss(tail(_weights(edits, offsets)), part.y) @ part.weight
+        loss = part.loss(network, tail(_weights(edits, offsets)))
         return gradient(loss, [offset for own in offsets for offset in own])
 
     descend(edits, slopes, 8 * work.steps, 0.15)
