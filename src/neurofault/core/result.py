@@ -74,17 +74,9 @@ class Result:
 
     def figure(self) -> Figure:
         """The result's main quantity as a bar chart."""
-        from matplotlib.figure import Figure
+        from neurofault.core import charts
 
-        quantity, bars = self._bars()
-        labels, values = list(bars)[:30], np.nan_to_num(list(bars.values())[:30], posinf=0)
-        figure = Figure(figsize=(6, 1 + 0.25 * len(labels)), layout="constrained")
-        axes = figure.subplots()
-        axes.barh(range(len(labels)), values)
-        axes.set_yticks(range(len(labels)), labels, parse_math=False)
-        axes.set_xlabel(quantity)
-        axes.invert_yaxis()
-        return figure
+        return charts.bars(*self._bars())
 
     def _opening(self) -> list[str]:
         return [] if math.isnan(self.accuracy) else [f"Accuracy on the data: {self.accuracy:.2%}."]
@@ -94,4 +86,6 @@ class Result:
 
     def _repr_html_(self) -> str:
         lines = "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines())
-        return lines + self.to_frame().to_html(max_rows=20, index=False)
+        table = self.to_frame().to_html(max_rows=20, index=False)
+        # The classes keep a notebook from reading dollar signs in names as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{lines}{table}</div>'

@@ -1,2 +1,33 @@
-def render(result):
-    return ""
+"""JUnit XML of a check or a replay: one test case for each condition."""
+
+import re
+from xml.etree import ElementTree
+
+from neurofault.core.result import Json
+
+_ILLEGAL = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")  # in XML 1.0, even when escaped
+
+
+def render(result: Json) -> str:
+    # CI systems take a file without test cases for an error.
+    conditions = result["conditions"] or [{"name": "completed", "passed": True, "message": "No conditions were set."}]
+    failing = [f"Class {c['class']}: {c['failing']:,} of {c['inputs']:,} fail." for c in still_failing(result)[:100]]
+    details = "\n".join([*result["verdict"], *result["notes"], *failing])
+    counts = {"tests": str(len(conditions)), "failures": str(sum(not one["passed"] for one in conditions))}
+    counts |= {"errors": "0", "time": f"{result['seconds']:.3f}"}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=f"neurofault {result['kind']}")
+    for one in conditions:
+        case = ElementTree.SubElement(suite, "testcase", classname=f"neurofault.{result['kind']}", name=one["name"])
+        if not one["passed"]:
+            ElementTree.SubElement(case, "failure", message=one["message"], type=one["name"]).text = details
+        ElementTree.SubElement(case, "system-out").text = one["message"]
+    ElementTree.SubElement(suite, "system-out").text = details
+    ElementTree.indent(root)
+    text = _ILLEGAL.sub("\ufffd", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def still_failing(result: Json) -> list[Json]:
+    """A replay's classes that have failures, those with the most first."""
+    return sorted((row for row in result.get("classes", ()) if row["failing"]), key=lambda row: -row["failing"])

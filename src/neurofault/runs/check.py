@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ from neurofault.generators.judge import Reach, Search
 from neurofault.generators.shrink import shrink
 from neurofault.localizers.ranking import Ranking
 from neurofault.repairs.scoring import Repair
-from neurofault.report import figures, page
-from neurofault.runs import folder, identity
+from neurofault.report import page
+from neurofault.runs import compare, folder, gate
 from neurofault.runs.suite import Suite
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Check(Result):
     repair: Repair | None = None
     passed: bool
     verdict: tuple[str, ...]
-    _details: Json  # conditions, next_command, baseline and curve
+    _details: Json  # conditions, next_command, baseline, curve and overlap
     _arrays: dict[str, Arrays]
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
@@ -60,7 +60,9 @@ class Check(Result):
             claimed.write(self.to_dict(), self._arrays)
 
     def figures(self) -> dict[str, Figure]:
-        """The report's charts, by name."""
+        """The report's charts, by name. Each is there when the run has the data for it."""
+        from neurofault.report import figures
+
         return figures.figures(self.to_dict(), self._arrays["exhibits"])
 
     def _fields(self) -> Json:
@@ -75,7 +77,14 @@ class Check(Result):
         return list(self.verdict[:1])
 
     def _sentences(self) -> list[str]:
-        return [*self.verdict[1:], f"Next: {self._details['next_command']}"]
+        top = ", ".join(f"{neuron} ({neuron.score:.2g})" for neuron in self.localize.neurons[:3])
+        # Long names would push the summary off the screen, and the verdict has the first of them.
+        ranked = [f"Top neurons by {self.localize.settings['method']}: {top}."] if 0 < len(top) < 130 else []
+        return [*self.verdict[1:], *ranked, f"Next: {self._details['next_command']}"]
+
+    def __repr__(self) -> str:
+        step = f"Next: {self._arrays['exhibits']['advice_call']}"
+        return "\n".join([*self._opening(), *self.notes, *self._sentences()[:-1], step])
 
     def _rows(self) -> list[Json]:
         return self.localize._rows()
@@ -91,8 +100,6 @@ def curve(subject: Subject, suite: Suite) -> Json | None:
     """For the first seeds, the least distance found to break each, by shrinking its likeliest failure."""
     network, rows, reach = subject.network, suite._found.rows[:SEEDS], suite._reach
     sources = np.intersect1d(suite.source, rows)
-    if reach.shrink or not len(sources):
-        return {"seeds": len(rows), "distances": sorted(suite.distance[suite.source == row].min() for row in sources)}
     if network.anatomy.cost * len(sources) * 100 > STAGE / 2 or suite._method in ("noise", "deephunter"):
         return None
     distances: list[float] = []
@@ -111,20 +118,32 @@ def curve(subject: Subject, suite: Suite) -> Json | None:
     return {"seeds": len(rows), "distances": sorted(distances)}
 
 
+def overlap(subject: Subject, suite: Suite) -> Json | None:
+    """For DeepSensor: the excitable neurons that a small swarm shares with `rivals` and `noise`, on a few seeds."""
+    queries = 600
+    seeds = min(suite.seeds, 20, int(STAGE / 4 / (subject.network.anatomy.cost * 4 * queries)))
+    if suite._method != "deepsensor" or not seeds:
+        return None
+    reach = replace(suite._reach, queries=queries)
+    return compare.compare(subject, ["deepsensor", "rivals"], reach, seeds, 1, ()).overlap
+
+
 def verdict(subject: Subject, ranking: Ranking, suite: Suite, repair: Repair | None, details: Json) -> tuple[str, ...]:
     outcome, space = subject.outcome, subject.network.space
     right = "are within tolerance" if subject.network.regression else "are right"
+    wrong = int((~outcome.passed).sum())
+    rest = f"; {wrong:,} {'is' if wrong == 1 else 'are'} not" if wrong else ""
     lines = [
-        f"{outcome.accuracy:.2%} of the model's answers on {len(subject):,} inputs {right}; {(~outcome.passed).sum():,} are not."
+        f"{outcome.accuracy:.2%} of the model's answers on {len(subject):,} inputs {right}{rest}.",
+        ranking.verdict,
     ]
-    lines.append(ranking.verdict)
     distance = suite._reach.distance
     limit = f"no {'pixel' if space.kind == 'image' else 'value'} by more than {100 * distance:.3g}% of its range"
-    limit = f"an L2 distance of at most {distance:.3g}" if suite._reach.norm == "l2" else limit
     if suite.broken:
         lines.append(
             f"Small changes ({limit}) make it fail on {suite.broken:,} of {suite.seeds:,} inputs that it had right "
-            f"({suite.broken / suite.seeds:.0%}), giving {suite.failures:,} failures to test against."
+            f"({suite.broken / suite.seeds:.0%}), giving {suite.failures:,} failure{'s' * (suite.failures > 1)} "
+            "to test against."
         )
     elif suite.seeds:
         lines.append(
@@ -132,21 +151,7 @@ def verdict(subject: Subject, ranking: Ranking, suite: Suite, repair: Repair | N
         )
     if baseline := details["baseline"]:
         lines.append(
-            f"Since the baseline, {baseline['newly_broken']:,} inputs are newly broken and {baseline['newly_fixed']:,} newly fixed."
+            "Inputs since the baseline: {newly_broken:,} newly broken, {newly_fixed:,} newly fixed.".format(**baseline)
         )
     lines += [repair.verdict] if repair else []
-    return (*lines, *(("Passed: " if c["passed"] else "Failed: ") + c["message"] for c in details["conditions"]))
-
-
-def next_command(subject: Subject, ranking: Ranking, suite: Suite, doubtful: bool) -> str:
-    out = ("--out", "repaired" + "".join(subject.network.model._origin.suffixes[:1]))
-    distance = suite._reach.distance
-    if doubtful:
-        return identity.command("inspect", subject)
-    if ranking.suspect:
-        return identity.command("repair", subject, *out)
-    if suite.broken:
-        return identity.command("repair", subject, "--method", "harden", "--distance", f"{distance:.4g}", *out)
-    return identity.command(
-        "generate", subject, "--distance", f"{2 * distance or subject.network.space.usual_distance:.4g}"
-    )
+    return (*lines, *gate.stated(details["conditions"]))

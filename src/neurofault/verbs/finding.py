@@ -121,7 +121,7 @@ def check(
     distance: float | None = None,
     seeds: int | None = None,
     localizer: str | None = None,
-    generator: str = "rivals",
+    generator: str | None = None,
     top: int = 10,
     repair: bool = False,
     min_accuracy: float | None = None,
@@ -137,7 +137,8 @@ def check(
 ) -> Check:
     """Localize, generate and gate, with defaults scaled to the model; `notes` says what that left out.
 
-    `max_broken` is a share of the seeds. `baseline` is an earlier run's folder. `repair` also tries `neurons`.
+    `max_broken` is a share of the seeds. `baseline` is an earlier run's folder, whose distance, seeds and generator
+    become the defaults. `repair` also tries `neurons`.
     """
     share("min_accuracy", min_accuracy)
     share("max_broken", max_broken)
@@ -145,8 +146,8 @@ def check(
     at_least("seeds", seeds, 1)
     before = None if baseline is None else gate.Baseline.read(Path(baseline))
     if before:
-        distance = before.result["generate"]["distance"] if distance is None else distance
-        seeds = seeds or before.result["settings"]["seeds"]
+        distance, seeds = before.distance if distance is None else distance, seeds or before.wanted
+    generator = generator or (before.generator if before else "rivals")
     with opened(model, data, seed, device, batch_size) as run:
         subject, anatomy, reach = run.subject, run.subject.network.anatomy, run.reach(distance)
         light = generator == "rivals" and anatomy.cost > checking.HEAVY
@@ -170,7 +171,7 @@ def check(
         if reasons := [text for applies, text in left_out if applies]:
             subject.notes.append(f"To save time with this model, {'; '.join(reasons)}.")
         if before:
-            before.require_same(subject, reach.distance)
+            before.require_same(subject, reach.distance, generator)
         ranking_settings = {"method": name, "top": top, "options": ranker}
         search_settings = {"method": generator, **vars(reach), "seeds": seeds or plan.seeds, "options": searcher}
         own = {
@@ -199,24 +200,22 @@ def check(
             mended, patch = scoring.run(Job(fit, Focus(), reach, 0.0), held, Neurons())
             mended = run.stamp(mended, {"method": "neurons", "options": Neurons()}, started)
 
-        rows = {
-            "label": subject.y,
-            "passed": subject.outcome.passed,
-            "seeds": found._found.rows,
-            "broken": found._found.broken,
-        }
-        conditions = [] if min_accuracy is None else [gate.accuracy_condition(subject.outcome.accuracy, min_accuracy)]
+        conditions = [] if min_accuracy is None else [gate.accuracy_condition(subject.outcome.passed, min_accuracy)]
         conditions += [] if max_broken is None else [gate.broken_condition(found.broken, found.seeds, max_broken)]
+        rows = gate.record(subject, found)
+        changes = before.changes(rows) if before else None
+        shown = exhibits.collect(subject, ranking, found, changes)
         details = {
             "conditions": conditions,
-            "baseline": before and before.changes(rows),
+            "baseline": changes,
             "curve": checking.curve(subject, found),
-            "next_command": checking.next_command(subject, ranking, found, subject.doubts() != subject.notes),
+            "overlap": checking.overlap(subject, found),
+            "next_command": str(shown["advice_command"]),
         }
         result = Check(
             localize=ranking, generate=found, repair=mended, passed=all(held["passed"] for held in conditions),
             verdict=checking.verdict(subject, ranking, found, mended, details), _details=details,
-            _arrays=_failure_files(found) | {"rows": rows, "exhibits": exhibits.collect(subject, ranking, found)},
+            _arrays=_failure_files(found) | {"rows": rows, "exhibits": shown},
         )  # fmt: skip
         result = run.stamp(result)
         if run.out:
@@ -250,6 +249,8 @@ def rebuild_report(run: File, *, out: File | None = None, force: bool = False) -
     result, shown = folder.read(Path(run), "exhibits")
     if not Path(run).is_dir():
         raise InputError(f"{run} is a file. Give the run's folder.")
+    if not shown and result.get("kind") != "comparison":
+        raise InputError(f"{run} has no exhibits.npz, which the report is made from. Copy the whole run folder.")
     target = Path(run, folder.REPORT) if out is None else vacant(Path(out), force)
     with reading(run, "a run folder"):
         html = page.render(result, shown)

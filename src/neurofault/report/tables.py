@@ -1,0 +1,109 @@
+"""A run's result and exhibits, as the rows that the page's templates lay out."""
+
+import numpy as np
+
+from neurofault.core.result import Json
+from neurofault.core.shards import Arrays
+from neurofault.report import media
+
+LISTED = 200  # the most rows of a table, and the most layers of the map
+SHADES = 8
+
+
+def part(result: Json, kind: str) -> Json | None:
+    """The run's ranking or suite."""
+    return result if result["kind"] == kind else result.get({"ranking": "localize", "suite": "generate"}[kind])
+
+
+def classes(exhibits: Arrays) -> list[Json]:
+    """Those in the data, the least accurate first."""
+    inputs, right = exhibits["class_inputs"], exhibits["class_right"]
+    seeds, broken = (exhibits.get(key, 0 * inputs) for key in ("class_seeds", "class_broken"))
+    present = sorted(np.flatnonzero(inputs), key=lambda c: (right[c] / inputs[c], -broken[c]))
+    return [
+        {"name": str(exhibits["names"][c]), "inputs": inputs[c], "accuracy": right[c] / inputs[c]}
+        | {"seeds": seeds[c], "broken": broken[c]}
+        for c in present
+    ]
+
+
+def _shades(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """From 1 to SHADES, and 0 for NaN."""
+    scaled = (values.clip(low, high) - low) / (high - low) if high > low else np.sign(abs(values))
+    return np.nan_to_num(1 + np.rint(scaled * (SHADES - 1))).astype(int)
+
+
+def matrix(exhibits: Arrays) -> Json | None:
+    counts, names = exhibits["matrix"], exhibits["names"][exhibits["matrix_classes"]].tolist()
+    if not names or exhibits["regression"]:
+        return None
+    partial = len(names) < len(exhibits["names"])
+    counts = counts if partial else counts[:, :-1]
+    wrong = np.where(np.eye(*counts.shape, dtype=bool) | (counts == 0), np.nan, counts)
+    shades = _shades(wrong, 0, max(np.nan_to_num(wrong).max(), 2))
+    rows = [
+        {"name": name, "cells": list(zip(own, shade, strict=True))}
+        for name, own, shade in zip(names, counts, shades, strict=True)
+        if own.any()
+    ]
+    return {"names": names, "rows": rows, "partial": partial, "upright": max(map(len, names)) > 3}
+
+
+def layers(ranking: Json, exhibits: Arrays) -> list[Json]:
+    """Each with the shades of its `cells`, how many neurons it has `ranked`, and a mark for each cell with one."""
+    cells = exhibits["layer_cells"]
+    finite = cells[np.isfinite(cells)]
+    low, high = (finite.min(), finite.max()) if len(finite) else (0, 0)
+    if ranking["settings"]["method"] == "refit":  # a share of the loss, so a sound model can stay pale
+        low, high = 0, max(high, 0.5)
+    shades = _shades(cells, low, high)
+    found = {
+        name: {"name": name, "size": size, "cells": own[:size].tolist(), "ranked": 0, "marks": {}}
+        for name, size, own in zip(exhibits["layer_names"].tolist(), exhibits["layer_sizes"], shades, strict=True)
+    }
+    for rank, neuron in enumerate(ranking["neurons"], 1):
+        layer = found[neuron["layer"]]
+        cell = neuron["index"] * len(layer["cells"]) // layer["size"]
+        layer["marks"].setdefault(cell, f"{neuron['layer']}[{neuron['index']}], rank {rank}")
+        layer["ranked"] += 1
+    return list(found.values())
+
+
+def inputs(exhibits: Arrays, group: str) -> list[Json]:
+    """The shown inputs of a group: its arrays row by row, with pictures and sounds made ready to embed."""
+    own = {key.removeprefix(f"{group}_"): value for key, value in exhibits.items() if key.startswith(f"{group}_")}
+    colours = media.HEAT if exhibits.get("form") in ("audio", "grid") else ()
+    signed = {"audio": media.HEAT, "line": ()}.get(str(exhibits.get("form")), media.SIGNED)
+    items = []
+    for place in range(len(own.get("answer", ()))):
+        item: Json = {key: values[place] for key, values in own.items() if values.ndim}
+        if "picture" in item:
+            item["picture"] = media.picture(item["picture"], colours)
+        if "change" in item:
+            item["change"] = media.picture(item["change"], signed)
+        if "sound" in item:
+            item["sound"] = media.sound(item["sound"], int(exhibits["sample_rate"]))
+        if "columns" in item:
+            item["columns"] = [name[:100] for name in exhibits["column_names"][item["columns"]].tolist()]
+        items.append(item)
+    return items
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_setting, value[:8])) + f" and {len(value) - 8:,} more" * (len(value) > 8)
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def settings(result: Json) -> dict[str, str]:
+    """Those that were set, with each method's own options after the common ones."""
+    own = dict(result["settings"])
+    for source in (result, *(result.get(key) for key in ("localize", "generate", "repair"))):
+        if source and "options" in source["settings"]:
+            method, options = source["settings"]["method"], source["settings"]["options"]
+            own |= {f"{method}: {name}": value for name, value in options.items()}
+    return {
+        name.replace("_", " "): _setting(value)
+        for name, value in own.items()
+        if name not in ("options", "versions") and value not in (None, "", [])
+    }

@@ -1,0 +1,47 @@
+"use strict";
+
+const collator = new Intl.Collator(undefined, { numeric: true });
+for (const button of document.querySelectorAll("table.sortable thead button")) {
+  button.addEventListener("click", () => {
+    const head = button.parentElement;
+    const body = head.closest("table").tBodies[0];
+    const sign = head.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    for (const other of head.parentElement.cells) other.removeAttribute("aria-sort");
+    head.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    const compare = (a, b) =>
+      "key" in a.dataset ? a.dataset.key - b.dataset.key : collator.compare(a.textContent, b.textContent);
+    body.append(...[...body.rows].sort((a, b) => sign * compare(a.cells[head.cellIndex], b.cells[head.cellIndex])));
+  });
+}
+
+const filter = document.getElementById("filter");
+if (filter) {
+  const cards = [...document.getElementById("gallery").children];
+  const more = document.getElementById("more");
+  let most = 12;
+  const show = () => {
+    const matching = cards.filter((card) => !filter.value || card.dataset.class === filter.value);
+    const shown = matching.slice(0, most);
+    for (const card of cards) card.hidden = !shown.includes(card);
+    more.hidden = shown.length === matching.length;
+    document.getElementById("showing").textContent = `Showing ${shown.length} of ${matching.length}.`;
+  };
+  filter.addEventListener("change", show);
+  more.addEventListener("click", () => {
+    most = Infinity;
+    show();
+  });
+  show();
+}
+
+for (const button of document.querySelectorAll("button.play")) {
+  const audio = button.nextElementSibling;
+  audio.onplay = audio.onpause = () => button.setAttribute("aria-pressed", !audio.paused);
+  button.addEventListener("click", () => {
+    const start = audio.paused;
+    for (const other of document.querySelectorAll("audio")) other.pause();
+    audio.currentTime = 0;
+    // A second press may stop a clip before it has begun, which rejects the promise.
+    if (start) audio.play().catch(() => button.setAttribute("aria-pressed", false));
+  });
+}
