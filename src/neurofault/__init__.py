@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from neurofault.formats.datasets import load_data as load_data
     from neurofault.formats.models import load_model as load_model
     from neurofault.lab.demo import demo as demo
+    from neurofault.lab.papers.reproduce import reproduce as reproduce
+    from neurofault.lab.papers.reproduction import Reproduction as Reproduction
     from neurofault.lab.training import Training as Training
     from neurofault.lab.training import train as train
     from neurofault.localizers.ranking import Neuron as Neuron
@@ -45,6 +47,8 @@ _HOMES = {
     "formats.datasets": "load_data",
     "formats.models": "load_model",
     "lab.demo": "demo",
+    "lab.papers.reproduce": "reproduce",
+    "lab.papers.reproduction": "Reproduction",
     "lab.training": "Training train",
     "localizers.ranking": "Neuron Ranking",
     "metrics.coverage": "Coverage",

@@ -18,9 +18,20 @@ def _dense(inputs: int, sizes: list[int], classes: int, slope: float = 0.0, bias
     return layers | {"out": nn.Linear(inputs, classes, bias)}
 
 
+def _glorot(network: nn.Module) -> nn.Module:
+    """Keras's starting weights. With torch's smaller ones, the signal fades in a deep network without batch norm."""
+    for layer in network.children():
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            nn.init.xavier_uniform_(layer.weight)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    return network
+
+
 def perceptron(depth: int, size: int, shape: tuple[int, ...], classes: int, width: float) -> nn.Module:
     """MNIST_1 to 3 (DeepFault, Table 2). Like the authors' networks, they have no biases."""
-    return _named(**_dense(shape[0] * shape[1] * shape[2], [round(size * width)] * depth, classes, 0.01, bias=False))
+    inputs, sizes = shape[0] * shape[1] * shape[2], [round(size * width)] * depth
+    return _glorot(_named(**_dense(inputs, sizes, classes, 0.01, bias=False)))
 
 
 def cifar(depth: int, size: int, shape: tuple[int, ...], classes: int, width: float) -> nn.Module:
@@ -34,7 +45,8 @@ def cifar(depth: int, size: int, shape: tuple[int, ...], classes: int, width: fl
             channels = filters
         layers |= {f"pool{pair + 1}": nn.MaxPool2d(2), f"drop{pair + 1}": nn.Dropout(0.25)}
         height, breadth = (height - 2) // 2, (breadth - 2) // 2
-    return _named(**layers, **_dense(channels * height * breadth, [round(size * width)] * depth, classes, 0.01))
+    layers |= _dense(channels * height * breadth, [round(size * width)] * depth, classes, 0.01)
+    return _glorot(_named(**layers))
 
 
 def lenet(filters: tuple[int, int], dense: list[int], shape: tuple[int, ...], classes: int, width: float) -> nn.Module:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from neurofault.cli import deepfault, flags
@@ -40,8 +41,22 @@ def _train_flags(parser: Parser) -> None:
     flags.running(parser)
 
 
+def _reproduce_flags(parser: Parser) -> None:
+    add = parser.add_argument
+    add("paper", metavar="PAPER", help="deepfault or deepsensor")
+    add("--scale", help="quick (the default: minutes on a CPU), paper (the papers' sizes, for a GPU) or tiny (a trial)")
+    about = "experiments (table3, figure4, ...), questions (rq1, ...) or data sets (mnist, cifar10, imagenet, speech)"
+    add("--only", type=listed(str), action="extend", metavar="NAMES", help=about)
+    about = "holds the folders mnist, cifar10, imagenet and speech (without it, the first two are downloaded)"
+    add("--data", metavar="DIR", help=about)
+    add("--models", metavar="DIR", help="holds published networks; those that it lacks are trained and cached")
+    flags.out(parser, about="write Markdown, CSV and figures here (PAPER-SCALE); a stopped run goes on from it")
+    flags.running(parser)
+
+
 def add_commands(command: Callable[[str, str], Parser]) -> None:
     _train_flags(command("train", "train one of the papers' architectures, well or with a fault"))
+    _reproduce_flags(command("reproduce", "rerun a paper's experiments, and judge each of its claims"))
     deepfault.add_flags(command("deepfault", "the flags and log lines of the DeepFault authors' tool"))
 
 
@@ -63,4 +78,27 @@ def _train(options: dict[str, Any]) -> int:
     return 0
 
 
-COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {"train": _train, "deepfault": deepfault.run}
+def _reproduce(options: dict[str, Any]) -> int:
+    import neurofault as nf
+    from neurofault.cli import terminal
+    from neurofault.lab.papers.reproduction import SUMMARY
+
+    as_json = options.pop("json", False)
+    options.setdefault("out", f"{options['paper']}-{options.get('scale', 'quick')}")
+    with redirect_stdout(sys.stderr):
+        result = nf.reproduce(**options)
+    if as_json:
+        terminal.as_json(result.to_dict())
+        return 0
+    for claim in result.claims:
+        terminal.say([f"{claim['question']}, {claim['data']}: {claim['claim']}"], "bold")
+        terminal.say([f"  {claim['verdict']}. Paper: {claim['paper']}. Ours: {claim['ours']}."])
+    terminal.say([*repr(result).splitlines(), f"Tables, figures and models: {Path(options['out'], SUMMARY)}"])
+    return 0
+
+
+COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {
+    "train": _train,
+    "reproduce": _reproduce,
+    "deepfault": deepfault.run,
+}
