@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 from core import zoo
-from core.zoo import Net, close, inputs, running
+from core.checks import close, inputs, running
+from core.zoo import Net
 from torch import nn
 
 from neurofault.core.data import Data

@@ -2,8 +2,9 @@ import cloudpickle
 import numpy as np
 import pytest
 import torch
-from core import zoo
-from core.zoo import Net, close, inputs, running
+from core import checks, zoo
+from core.checks import close, inputs, running
+from core.zoo import Net
 from torch import nn
 
 from neurofault.core.errors import InputError
@@ -21,7 +22,7 @@ every_network = pytest.mark.parametrize("build", NETWORKS)
 @every_network
 def test_values_gates_and_gradients_equal_those_of_hooks(build):
     module, shape, spots = build()
-    zoo.check_against_hooks(module, module, spots, inputs(shape))
+    checks.check_against_hooks(module, module, spots, inputs(shape))
 
 
 @every_network
@@ -29,14 +30,14 @@ def test_hidden_layers_have_the_users_names_and_own_their_parameter_entries(buil
     module, shape, spots = build()
     with running(module, inputs(shape)) as network:
         assert sorted(layer.name for layer in network.anatomy.layers) == sorted(spots)
-        zoo.check_slots(network, inputs(shape))
+        checks.check_slots(network, inputs(shape))
 
 
 @every_network
 def test_the_tail_equals_the_whole_network(build):
     module, shape, _ = build()
     with running(module, inputs(shape)) as network:
-        zoo.check_tail(network, inputs(shape))
+        checks.check_tail(network, inputs(shape))
 
 
 @pytest.mark.parametrize("build", [zoo.residual, zoo.stacked_lstm_state, zoo.vit, zoo.functional, zoo.weight_norm])

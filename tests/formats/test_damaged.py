@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 import torch
-from core import zoo
+from core import checks, zoo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,7 +35,7 @@ def sound(request, tmp_path_factory):
     path, read = folder / request.param, load_data
     if path.suffix == ".onnx":
         module, shape, _ = zoo.residual()
-        torch.onnx.export(module.eval(), (zoo.inputs(shape, 1),), path, dynamo=False)
+        torch.onnx.export(module.eval(), (checks.inputs(shape, 1),), path, dynamo=False)
         read = load_model
     read(path)
     return path, path.read_bytes(), read

@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 from core import zoo
-from core.zoo import close
+from core.checks import close
 from PIL import Image
 
 from neurofault.core.errors import InputError

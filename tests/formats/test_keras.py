@@ -6,8 +6,8 @@ import keras
 import numpy as np
 import pytest
 import torch
-from core import zoo
-from core.zoo import close, inputs, running
+from core import checks
+from core.checks import close, inputs, running
 from keras import layers
 
 from neurofault.core.errors import InputError
@@ -60,8 +60,8 @@ def check(model, spots):
                 close(gradient(logits.log_softmax(1).sum(), [x])[0], slope)
             close(logits.log_softmax(1), out)
             close(found, values)
-        zoo.check_slots(network, x)
-        zoo.check_tail(network, x.detach())
+        checks.check_slots(network, x)
+        checks.check_tail(network, x.detach())
 
 
 def test_convolutions_and_batch_norms_have_the_values_and_gates_of_keras_layers():
@@ -231,4 +231,4 @@ def test_a_functional_model_with_attention_and_a_skip_gives_the_answers_of_keras
     with running(load_model(tmp_path / "m.keras"), x) as network:
         close(network.run(x, gates=torch.ones(7, network.anatomy.neurons))[0], model(x))
         assert {layer.name: layer.size for layer in network.anatomy.layers} == {"embed": 6, "attention": 6}
-        zoo.check_slots(network, x)
+        checks.check_slots(network, x)

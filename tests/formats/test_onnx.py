@@ -4,8 +4,8 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from core import zoo
-from core.zoo import close, inputs, running
+from core import checks, zoo
+from core.checks import close, inputs, running
 from onnx import helper, numpy_helper
 
 from neurofault.core.errors import InputError
@@ -53,10 +53,10 @@ def test_an_export_matches_onnxruntime_and_has_the_neurons_of_its_module(build, 
     model = load_model(path)
     with running(model, x) as network:
         close(network.logits(x), runtime(path, x))
-        zoo.check_slots(network, x)
-        zoo.check_tail(network, x)
+        checks.check_slots(network, x)
+        checks.check_tail(network, x)
     # ONNX has one node for each layer of a stack, and our layer in torch is the last.
-    zoo.check_against_hooks(model, module, spots, x, ["rnn#2"] if build is zoo.stacked_lstm_state else None)
+    checks.check_against_hooks(model, module, spots, x, ["rnn#2"] if build is zoo.stacked_lstm_state else None)
 
 
 def graph(path, nodes, shape, constants=None, opset=13, listed=False):
@@ -175,7 +175,7 @@ def test_one_network_has_the_same_values_in_pytorch_keras_and_onnx(tmp_path):
     tensors = [t for t in module.state_dict().values() if t.ndim]
     twin.set_weights([(t.permute(2, 3, 1, 0) if t.ndim == 4 else t.t()).numpy() for t in tensors])
     x = inputs(shape)
-    logits, values = zoo.by_hooks(module, spots, x)
+    logits, values = checks.by_hooks(module, spots, x)
     for model in (module, twin, export(module, x, tmp_path / "m.onnx")):
         with running(as_model(model), x) as network:
             found = network.run(x, read=network.all_layers)

@@ -5,8 +5,8 @@ import cloudpickle
 import pytest
 import safetensors.torch
 import torch
-from core import zoo
-from core.zoo import close, inputs, running
+from core import checks, zoo
+from core.checks import close, inputs, running
 from torch import nn
 
 from neurofault.architectures.table import Blueprint
@@ -203,10 +203,10 @@ def test_a_saved_graph_has_the_neurons_of_the_module_it_came_from(form, build, t
     module, shape, spots = build()
     x = inputs(shape)
     model = load_model(saved(form, module, x, tmp_path), trust=True)
-    zoo.check_against_hooks(model, module, spots, x)
+    checks.check_against_hooks(model, module, spots, x)
     with running(model, x) as network:
-        zoo.check_slots(network, x)
-        zoo.check_tail(network, x)
+        checks.check_slots(network, x)
+        checks.check_tail(network, x)
 
 
 @pytest.mark.parametrize("form", ["pickled", "static", "dynamic", "traced", "scripted"])
@@ -262,4 +262,4 @@ def test_a_model_traced_in_train_mode_is_refused_and_a_scripted_one_runs_in_eval
 )
 def test_wrappers_that_hide_the_layers_are_taken_off(wrap):
     module, _, spots = zoo.dense()
-    zoo.check_against_hooks(as_model(wrap(module.eval())), module, spots, X)
+    checks.check_against_hooks(as_model(wrap(module.eval())), module, spots, X)

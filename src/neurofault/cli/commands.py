@@ -15,7 +15,7 @@ from neurofault.core.result import SCHEMA, Result
 from neurofault.formats.models import check_destination
 from neurofault.report import junit, markdown
 from neurofault.runs.folder import REPORT
-from neurofault.runs.suite import exportable
+from neurofault.runs.suite import export_folder, exportable
 
 Options = dict[str, Any]
 FOR_CI = {"junit": junit.render, "markdown": markdown.render}
@@ -32,23 +32,17 @@ def _inputs(options: Options) -> tuple[nf.Model, nf.Data | None]:
     model, data = nf.load_model(name, **of_model), None if source is None else nf.load_data(source, **of_data)
     if data is not None:
         data._flags = flags.as_typed(of_model | of_data)
-    if "against" in options or "against_weights" in options:
-        options["against"] = nf.load_model(
-            options.get("against", name), **of_model | {"weights": options.pop("against_weights", None)}
-        )
+    second: Options = of_model | {"weights": options.pop("against_weights", None)}
+    if "against" in options or second["weights"]:
+        options["against"] = nf.load_model(options.pop("against", name), **second)
     if "peers" in options:
-        options["peers"] = [nf.load_model(peer, **of_model | {"weights": None}) for peer in options["peers"]]
+        options["peers"] = [nf.load_model(peer, **second) for peer in options["peers"]]
     alike = {key: value for key, value in of_data.items() if key not in ("split", "limit", "labels")}
     if "holdout" in options:
         options["holdout"] = nf.load_data(options["holdout"], **alike)
-    split = options.pop("profile_split", None)
+    split = options.pop("profile_split", "train")
     if "profile" in options:
-        try:
-            options["profile"] = nf.load_data(options["profile"], split=split or "train", **alike)
-        except nf.InputError:
-            if split:
-                raise
-            options["profile"] = nf.load_data(options["profile"], **alike)
+        options["profile"] = nf.load_data(options["profile"], split=split, **alike)
     return model, data
 
 
@@ -56,14 +50,15 @@ def _work(command: str, options: Options) -> tuple[Result, list[str]]:
     """The result, and lines that say what was written."""
     force, extras = options.get("force", False), taken(options, ("junit", "markdown", "export"))
     if "export" in extras:
-        vacant(Path(extras["export"]), force)
+        export_folder(Path(extras["export"]), force)
     if command == "demo":
         options.setdefault("out", tempfile.mkdtemp(prefix="neurofault-demo-"))
         return nf.demo(**options), [f"Report: {Path(options['out'], REPORT)}"]
     model, data = _inputs(options)
     if "export" in extras and data is not None:
         exportable(data._kind, data.x.dtype, model.tolerance is not None)
-    targets = {name: _for_ci(Path(extras[name]), force) for name in FOR_CI if name in extras}
+    inputs = (*model._origin.files, *([] if data is None else [Path(data._name)]))
+    targets = {name: _for_ci(Path(extras[name]), force, inputs) for name in FOR_CI if name in extras}
     saved = Path(options.pop("out")) if command == "repair" and "out" in options else None
     if command in ("repair", "replay"):
         options.pop("force", None)
@@ -77,34 +72,40 @@ def _work(command: str, options: Options) -> tuple[Result, list[str]]:
         if saved:
             result.save(saved, force=force)
     if "export" in extras:
-        getattr(result, "generate", result).export(extras["export"], force=force)
+        suite = getattr(result, "generate", result)
+        suite.export(extras["export"], force=force)
+        written.append(f"Failures as files: {extras['export']}" if suite.failures else "No failure to export.")
     for name, path in targets.items():
         write_text(path, FOR_CI[name](result.to_dict()))
     return result, written
 
 
-def _for_ci(path: Path, force: bool) -> Path:
+def _for_ci(path: Path, force: bool, inputs: tuple[Path, ...]) -> Path:
     """CI systems make their summary file beforehand, so an empty one may be replaced."""
-    return path if path.is_file() and not path.stat().st_size else vacant(path, force)
+    if path.is_dir():
+        raise nf.InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
+    return vacant(path, force or (path.is_file() and not path.stat().st_size), inputs)
 
 
 def show(result: Result, written: list[str]) -> None:
     terminal.say(result._opening(), "bold")
     terminal.say(result.notes, "yellow", error=True)
     sentences, rows = result._sentences(), result._rows()
-    if isinstance(result, nf.Check | nf.Ranking):
+    if isinstance(result, nf.Check):
+        terminal.say([*sentences[:-1], *written, sentences[-1]])
+        return
+    if isinstance(result, nf.Ranking):
         rows = [
             {"neuron": f"{row['layer']}[{row['index']}]", "score": row["score"], "evidence": row["evidence"]}
             for row in rows
         ]
-        rows = [row | {"evidence": row["evidence"].removeprefix("refitting this neuron alone ")} for row in rows]
-    if isinstance(result, nf.Check):
-        terminal.say(sentences[:-1])
-        terminal.table(rows[:3])
-        terminal.say([*written, sentences[-1]])
-        return
     terminal.say(sentences)
     terminal.table(rows, 10 if isinstance(result, nf.Suite | nf.Replay) else None)
+    if isinstance(result, nf.Comparison) and (overlap := result.overlap):
+        names = overlap["methods"]
+        terminal.say([f"Of their {overlap['top']} most excitable neurons, two methods share on average:"])
+        shared = zip(names, overlap["matrix"], strict=True)
+        terminal.table([{"method": name} | dict(zip(names, row, strict=True)) for name, row in shared])
     terminal.say(written)
 
 

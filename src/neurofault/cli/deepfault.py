@@ -1,5 +1,7 @@
-"""`neurofault deepfault`: the flags and log lines of the DeepFault authors' tool, so that its users' scripts go on working."""
+"""`neurofault deepfault`: the flags and log lines of the DeepFault authors' tool, for its users' scripts."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from neurofault.cli.flags import Parser, number
 from neurofault.core.errors import InputError
 
 NETWORKS = Path("neural_networks")
+APPROACHES = ("tarantula", "ochiai", "dstar", "random")
 
 
 def add_flags(parser: Parser) -> None:
@@ -20,7 +23,7 @@ def add_flags(parser: Parser) -> None:
         help=f"a model file, or a name in {NETWORKS}/ without its extension",
     )
     add("-DS", "--dataset", required=True, help="mnist, cifar10 (or cifar), or a path")
-    add("-A", "--approach", default="random", help="tarantula, ochiai, dstar or random (the default)")
+    add("-A", "--approach", default="random", choices=APPROACHES, help="ranks the neurons (random)")
     add(
         "-C",
         "--class",
@@ -53,7 +56,8 @@ def _model_path(name: str) -> str:
         if candidate.is_file():
             return str(candidate)
     raise InputError(
-        f"There is no model {name}, nor {NETWORKS / name}.json. Give a path, or run from the folder that holds {NETWORKS}/."
+        f"There is no model {name}, nor {NETWORKS / name}.json. "
+        f"Give a path, or run from the folder that holds {NETWORKS}/."
     )
 
 
@@ -63,6 +67,8 @@ def run(options: dict[str, Any]) -> int:
     from neurofault.generators.table import DeepFault
     from neurofault.lab.original import log_lines
 
+    if options["suspicious_num"] < 1 or options["step_size"] < 0 or not 0 <= options["distance"] <= 1:
+        raise InputError("A number is out of range. Give -SN of at least 1, -SS of at least 0, and -D from 0 to 1.")
     settings = DeepFault(
         measure=options["approach"], top=options["suspicious_num"], step=options["step_size"], star=options["star"]
     )
@@ -70,10 +76,11 @@ def run(options: dict[str, Any]) -> int:
         _model_path(options["model"]), **{key: options[key] for key in flags.MODEL_OPTIONS if key in options}
     )
     data = nf.load_data("cifar10" if options["dataset"] == "cifar" else options["dataset"])
-    lines = log_lines(
-        model, data, options["model"], settings, options["only_class"], options["distance"],
-        seed=options["seed"], repeat=options["repeat"], device=options["device"],
-    )  # fmt: skip
+    with redirect_stdout(sys.stderr):  # whatever the user's model prints
+        lines = log_lines(
+            model, data, options["model"], settings, options["only_class"], options["distance"],
+            seed=options["seed"], repeat=options["repeat"], device=options["device"],
+        )  # fmt: skip
     with Path(options["logfile"]).open("a", encoding="utf-8") as log:
         log.write("".join(f"{line}\n" for line in lines))
     terminal.say(lines)

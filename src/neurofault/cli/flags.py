@@ -1,6 +1,7 @@
 """Flags that several commands share. A flag that is not given is left out, so that the verbs own the defaults."""
 
 import argparse
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from fractions import Fraction
@@ -18,6 +19,7 @@ class Strict(Parser):
     def __init__(self, **options: Any) -> None:
         options |= {"argument_default": argparse.SUPPRESS, "formatter_class": argparse.RawDescriptionHelpFormatter}
         super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -0.5,0.2 and -1e3 would be taken for flags
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
@@ -72,7 +74,8 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     about = (
         "a file, a folder, or mnist, fashion-mnist or cifar10" if name == "DATA" else "failures.npz, or its run folder"
     )
-    parser.add_argument("data", metavar=name, help=about, **({"nargs": "?"} if optional else {}))  # type: ignore[arg-type]
+    # With nargs="?", argparse would miss a DATA that stands after a flag.
+    parser.add_argument("data", metavar=name, help=about + " (optional)" * optional).required = not optional
     group = parser.add_argument_group("the data")
     group.add_argument("--split", help="test (the default) or train")
     group.add_argument("--limit", type=int, metavar="N", help="use the first N rows")

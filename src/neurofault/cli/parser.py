@@ -88,7 +88,7 @@ def _coverage(parser: Parser) -> None:
         "--criterion", type=listed(str), action="extend", help=f"{', '.join(CRITERIA)} (all that can be measured)"
     )
     parser.add_argument("--profile", metavar="DATA", help="the training data, for kmnc, nbc and snac")
-    parser.add_argument("--profile-split", metavar="SPLIT", help="of the profile (train, where it has one)")
+    parser.add_argument("--profile-split", metavar="SPLIT", help="of the profile (train)")
     parser.add_argument("--threshold", type=number, help="[nc] a neuron is covered above this (0)")
     parser.add_argument("--scaled", action="store_true", help="[nc] scale each layer to 0..1 first, as DeepXplore does")
     parser.add_argument("--sections", type=int, metavar="K", help="[kmnc] per neuron (100)")
@@ -105,11 +105,14 @@ def _compare(parser: Parser) -> None:
     parser.add_argument("--repeats", type=int, metavar="N", help="runs of each method, with different random seeds (5)")
     overlap = "also compare the methods' excitable neurons, and those of any attacks named"
     parser.add_argument("--overlap", nargs="?", const="generators", metavar="ATTACKS", help=overlap)
-    flags.out(parser)
+    flags.out(parser, about="write the result and its report here")
 
 
 def build() -> Parser:
-    about = "Finds the inputs that break a trained network, names the neurons to blame, repairs them, and gates the next version."
+    about = (
+        "Finds the inputs that break a trained network, names the neurons to blame,\n"
+        "repairs them, and gates the next version."
+    )
     parser = flags.Strict(
         prog="neurofault", description=about, epilog="Exit codes: 0 done, 1 a gate failed, 2 bad input."
     )

@@ -33,11 +33,12 @@ def table(rows: Sequence[Mapping[str, Any]], most: int | None = None) -> None:
     if not rows:
         return
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name, value in rows[0].items():
-        text = isinstance(value, str)
+    names = [name for name in rows[0] if any(_cell(row.get(name)) for row in rows[:most])]
+    for name in names:
+        text = isinstance(rows[0][name], str)
         shown.add_column(safe(name.replace("_", " ")), justify="left" if text else "right", overflow="fold")
     for row in rows[:most]:
-        shown.add_row(*(safe(_cell(value)) for value in row.values()))
+        shown.add_row(*(safe(_cell(row.get(name))) for name in names))
     console = Console()
     if not console.is_terminal:  # a log has no width
         console.width = 200

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from os import PathLike
 from types import ModuleType
 from typing import TypeVar
 
@@ -38,7 +38,7 @@ def brief(error: BaseException) -> str:
 
 
 @contextmanager
-def reading(path: Path | str, what: str) -> Iterator[None]:
+def reading(path: PathLike[str] | str, what: str) -> Iterator[None]:
     """Name the file when a parser fails. Parsers of damaged files raise errors of nearly every type."""
     try:
         yield

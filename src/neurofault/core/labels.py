@@ -35,7 +35,8 @@ def classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
         raise InputError(f"There are {len(known)} class names for the model's {count} classes. Correct --classes.")
     values, inverse = np.unique(_flat(data._all_y), return_inverse=True)
     names = list(known or (data.classes if data.classes and len(data.classes) == count else map(str, range(count))))
-    index, notes = _by_name(values, known), ()
+    index = _by_name(values, known)
+    notes: tuple[str, ...] = ()
     if (
         index is None
         and data.classes

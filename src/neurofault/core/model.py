@@ -72,6 +72,8 @@ class Model:
         if self.std is not None and not (np.isfinite(self.std).all() and np.min(self.std) > 0):
             raise InputError(f"--std is {self.std}. Give numbers above 0.")
         at_least("tolerance", self.tolerance, 0)
+        for length in self.input_shape or ():
+            at_least("input_shape", length, 1)
 
     def __repr__(self) -> str:
         return f"Model({self._origin.name or type(self.module).__name__})"

@@ -158,8 +158,8 @@ class Subject:
         if outcome.accuracy > chance + 0.15 * (1 - chance):
             return self.notes
         return [
-            f"Accuracy is {outcome.accuracy:.1%}, near chance ({chance:.1%}). Check the scaling of the inputs (--bounds), "
-            "--mean and --std, the channel order (RGB or BGR) and the label order (--classes).",
+            f"Accuracy is {outcome.accuracy:.1%}, near chance ({chance:.1%}). Check the scaling of the inputs "
+            "(--bounds), --mean and --std, the channel order (RGB or BGR) and the label order (--classes).",
             *self.notes,
         ]
 
@@ -177,6 +177,6 @@ def attach(
             yield Subject(network, data, seed)
 
 
-def generator_for(*key: int) -> torch.Generator:
+def generator_for(*key: int | np.integer) -> torch.Generator:
     """A random stream of its own for each key, such as (seed, row). It is on the CPU, to be the same on any device."""
     return torch.Generator().manual_seed(int(np.random.SeedSequence([int(part) for part in key]).generate_state(1)[0]))

@@ -46,7 +46,7 @@ class Wrapped(nn.Module):
         super().__init__()
         vars(self)["keras"] = model
         self.home = model.weights[0].value.device if model.weights else None
-        self.names = {}
+        self.names: dict[str, str] = {}
         numbers = {id(variable): number for number, variable in enumerate(model.weights)}
         for number, variable in enumerate(model.weights):
             self.register_parameter(f"w{number}", variable.value)

@@ -118,33 +118,31 @@ def _raise(message: str, *_: Any) -> None:
 
 
 # Operations on Python's own values, which ATen would copy or cannot take.
-_PLAIN: dict[str, Callable[..., Any]] = (
-    {
-        "prim::ListConstruct": lambda *items: list(items),
-        "prim::TupleConstruct": lambda *items: items,
-        "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
-        "prim::TupleIndex": lambda items, index: items[index],
-        "prim::NumToTensor": torch.tensor,
-        "prim::Uninitialized": lambda: None,
-        "prim::RaiseException": _raise,
-        "aten::__is__": lambda a, b: a is b,
-        "aten::__isnot__": lambda a, b: a is not b,
-        "aten::__getitem__": lambda items, key: items[key],
-        "aten::len": len,
-        "aten::list": list,
-        "aten::add.t": lambda first, second: first + second,
-        "aten::slice.t": lambda items, *ends: items[slice(*ends)],
-        "aten::append": lambda items, item: items.append(item) or items,
-        "aten::format": lambda text, *items: text.format(*items),
-        "aten::is_autocast_enabled": lambda *_: True,  # turns attention away from a fused path that has no gradient
-        "aten::warn": lambda *_: None,
-        "aten::Int": int,
-        "aten::Bool": bool,
-        "aten::Float": float,
-        "aten::_convolution": lambda *args: torch.convolution(*args[:9]),
-    }
-    | dict.fromkeys(("prim::ListUnpack", "prim::TupleUnpack", "prim::unchecked_cast"), lambda value: value)
-)
+_PLAIN: dict[str, Callable[..., Any]] = {
+    "prim::ListConstruct": lambda *items: list(items),
+    "prim::TupleConstruct": lambda *items: items,
+    "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
+    "prim::TupleIndex": lambda items, index: items[index],
+    "prim::NumToTensor": torch.tensor,
+    "prim::Uninitialized": lambda: None,
+    "prim::RaiseException": _raise,
+    "aten::__is__": lambda a, b: a is b,
+    "aten::__isnot__": lambda a, b: a is not b,
+    "aten::__getitem__": lambda items, key: items[key],
+    "aten::len": len,
+    "aten::list": list,
+    "aten::add.t": lambda first, second: first + second,
+    "aten::slice.t": lambda items, *ends: items[slice(*ends)],
+    "aten::append": lambda items, item: items.append(item) or items,
+    "aten::format": lambda text, *items: text.format(*items),
+    "aten::is_autocast_enabled": lambda *_: True,  # turns attention away from a fused path that has no gradient
+    "aten::warn": lambda *_: None,
+    "aten::Int": int,
+    "aten::Bool": bool,
+    "aten::Float": float,
+    "aten::_convolution": lambda *args: torch.convolution(*args[:9]),
+    **dict.fromkeys(("prim::ListUnpack", "prim::TupleUnpack", "prim::unchecked_cast"), lambda value: value),
+}
 
 
 def _operation(node: Any) -> Callable[..., Any]:

@@ -33,10 +33,12 @@ def log_lines(
     with attach(model, data, seed=seed, device=device) as subject:
         subject.seed = 1000 * seed + repeat
         plan, anatomy = driver.prepare(subject, settings), subject.network.anatomy
-        seeds = driver.seeds_for(subject, settings, plan, None, subject.class_number(label))
+        number = subject.class_number(label)
+        seeds = driver.seeds_for(subject, settings, plan, None, number)
         if not len(seeds):
             raise InputError(
-                f"Class {label} has no failures or no passes in this data, so it has no ranking. Choose another with -C."
+                f"Class {label} has no failures or no passes in this data, so it has no ranking. "
+                "Choose another with -C."
             )
         rows, started = np.sort(np.random.default_rng(seed).permutation(seeds)[:SEEDS]), time.perf_counter()
         each = driver.find(subject, settings, Reach(distance=distance), rows, plan).per_seed
@@ -44,7 +46,7 @@ def log_lines(
     # A layer is given by its place in Keras's list of layers; in other formats, among the hidden layers.
     keras = vars(model.module).get("keras")
     order = [layer.name for layer in (keras.layers if keras else anatomy.layers)]
-    located = map(anatomy.locate, plan[label])
+    located = map(anatomy.locate, plan[number])
     pairs = [
         (order.index(layer.name) if layer.name in order else anatomy.layers.index(layer), index)
         for layer, index in located

@@ -5,7 +5,9 @@ import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -26,6 +28,7 @@ class _View(nn.Module):
         super().__init__()
         self.network, self.image = network, network.space.kind == "image"
         self.low, self.span = network.tensor(network.space.low), network.tensor(network.space.span)
+        self.frozen = network.tensor(network.space.frozen)
 
     def unit(self, x: Tensor) -> Tensor:
         unit = ((x - self.low) / self.span.clamp_min(1e-30)).clamp(0, 1)
@@ -35,7 +38,14 @@ class _View(nn.Module):
         return transforms.as_data(unit, self.network.space) if self.image else unit
 
     def forward(self, unit: Tensor) -> Tensor:
-        return self.network.run(self.low + self.span * self.data(unit.to(self.low.device)))[0]
+        x = self.low + self.span * self.data(unit.to(self.low.device))
+        return self.network.run(x.detach().where(self.frozen, x))[0].to(unit.device)
+
+
+def _art(name: str) -> ModuleType:
+    # ART configures logging as it is imported, which would close every handler that the caller has.
+    with patch("logging.config.dictConfig"):
+        return require(f"art.{name}", "attacks")
 
 
 @contextmanager
@@ -61,19 +71,22 @@ def attack(network: Network, name: str, x: Tensor, y: Tensor, distance: float, s
     view = _View(network)
     unit = view.unit(x).contiguous()
     with _seeded(seed):
-        classifier = require("art.estimators.classification", "attacks").PyTorchClassifier(
+        classifier = _art("estimators.classification").PyTorchClassifier(
             view, nn.CrossEntropyLoss(), tuple(unit.shape[1:]), network.classes, clip_values=(0.0, 1.0),
             device_type="gpu" if network.device.type == "cuda" else "cpu",
         )  # fmt: skip
         if distance == 0 and name not in UNBOUNDED:
             return torch.zeros_like(x)
         labels = None if name == "jsma" else np.eye(network.classes, dtype=np.float32)[y.cpu().numpy()]
-        result = _build(name, classifier, distance, network.batch_size, view.image).generate(unit.cpu().numpy(), labels)
+        frozen = network.space.frozen
+        mask = {"mask": (~frozen).astype(np.float32)} if frozen.any() else {}  # keeps random starts off those columns
+        built = _build(name, classifier, distance, network.batch_size, view.image)
+        result = built.generate(unit.cpu().numpy(), labels, **mask)
     return view.data(network.tensor(result) - unit).nan_to_num(0)
 
 
 def _build(name: str, classifier: Any, eps: float, batch: int, image: bool) -> Any:
-    art, common = require("art.attacks.evasion", "attacks"), {"batch_size": batch, "verbose": False}
+    art, common = _art("attacks.evasion"), {"batch_size": batch, "verbose": False}
     if name == "fgsm":
         return art.FastGradientMethod(classifier, eps=eps, eps_step=eps, batch_size=batch)
     if name == "pgd":

@@ -1,13 +1,11 @@
-"""CLEVER (Weng et al., 2018): an estimate, not a certificate, of the distance from a seed to the nearest other class."""
+"""CLEVER (Weng et al., 2018): an estimate, not a certificate, of the distance from a seed to another class."""
 
 import math
-import warnings
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.errors import InputError
 from neurofault.core.network import Network, gradient
 from neurofault.core.progress import track
 from neurofault.core.result import Json
@@ -17,6 +15,8 @@ DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 RADIUS = {"l1": 40.0, "l2": 5.0, "linf": 0.3}
 RIVALS = 9  # with more classes, the likeliest
 GOOD_FIT = 0.05  # the least p-value of the Kolmogorov-Smirnov test
+# The Weibull fit's candidates: how far its end lies above the greatest maximum, in ranges of the maxima, and its shape.
+OFFSETS, SHAPES = np.geomspace(1e-3, 1, 48), np.geomspace(1, 32, 96)
 
 
 def in_ball(count: int, size: int, norm: str, stream: torch.Generator) -> Tensor:
@@ -30,16 +30,20 @@ def in_ball(count: int, size: int, norm: str, stream: torch.Generator) -> Tensor
 
 
 def upper_end(maxima: np.ndarray) -> tuple[float, float]:
-    """The location of a reverse Weibull fit, which estimates the Lipschitz constant, and the fit's p-value."""
-    from scipy import stats
-
+    """The end of a reverse Weibull fit, which estimates the Lipschitz constant, and its Kolmogorov-Smirnov distance."""
     top, spread = float(maxima.max()), float(np.ptp(maxima))
     if spread <= 1e-5 * top:
-        return top, 1.0
-    gaps = (top - maxima.astype(np.float64)) / spread
-    with warnings.catch_warnings(action="ignore"):
-        shape, location, scale = stats.weibull_min.fit(gaps, 2.0, loc=-0.1, scale=0.6)
-    return top - location * spread, float(stats.kstest(gaps, "weibull_min", (shape, location, scale)).pvalue)
+        return top, 0.0
+    gaps = (top - maxima.astype(np.float64)) / spread + OFFSETS[:, None]
+    powers = (gaps[:, None] ** SHAPES[:, None]).mean(2)  # the likeliest scale, to the power of the shape
+    likelihood = np.log(SHAPES / powers) + (SHAPES - 1) * np.log(gaps).mean(1, keepdims=True)
+    # The likelihood of a few dozen maxima often creeps up for ever as the end recedes, which would send the score to
+    # 0. So this departs from the paper: it takes the nearest end within one standard error of the likeliest.
+    offset = np.argmax(len(maxima) * (likelihood.max() - likelihood.max(1)) <= 0.5)
+    shape = likelihood[offset].argmax()
+    quantiles = -np.expm1(-(gaps[offset] ** SHAPES[shape]) / powers[offset, shape])
+    distance = np.abs(np.sort(quantiles) - (np.arange(len(maxima)) + 0.5) / len(maxima)).max() + 0.5 / len(maxima)
+    return top + float(OFFSETS[offset]) * spread, float(distance)
 
 
 def _slopes(network: Network, x: Tensor, label: int, rivals: list[int], dual: float) -> Tensor:
@@ -60,10 +64,10 @@ def _slopes(network: Network, x: Tensor, label: int, rivals: list[int], dual: fl
 
 def clever(subject: Subject, rows: np.ndarray, norm: str, radius: float | None, batches: int, samples: int) -> Json:
     """Scores are in shares of the input range. Each of the batches has its own fresh samples."""
+    from scipy.stats import kstwo
+
     network, space = subject.network, subject.network.space
     network.require_classes("CLEVER")
-    if batches < 3:
-        raise InputError(f"--batches is {batches}, and a Weibull fit needs at least 3. Raise it.")
     radius = RADIUS[norm] if radius is None else radius
     low, high, span = (network.tensor(part) for part in (space.low, space.high, space.span * ~space.frozen))
     scores, fits = [], []
@@ -80,9 +84,9 @@ def clever(subject: Subject, rows: np.ndarray, norm: str, radius: float | None, 
             )
         peaks, margins = torch.cat(maxima).cpu().numpy(), (logits[label] - logits[rivals]).tolist()
         ends = [upper_end(column) for column in peaks.T]
-        score, fit = min((margin / max(end, 1e-30), p) for margin, (end, p) in zip(margins, ends, strict=True))
+        score, misfit = min((margin / max(end, 1e-30), d) for margin, (end, d) in zip(margins, ends, strict=True))
         scores.append(min(score, radius))
-        fits.append(fit)
+        fits.append(float(kstwo.sf(misfit, batches)))
     return {
         "scores": scores,
         "mean": float(np.mean(scores)),

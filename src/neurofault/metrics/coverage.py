@@ -1,4 +1,4 @@
-"""Coverage criteria of DeepXplore (NC) and DeepGauge (the others). docs/methods.md defines each edge case.
+"""Coverage criteria of DeepXplore (NC) and DeepGauge (the others). docs/measures.md defines each edge case.
 
 A criterion is a set of cells, and each input hits some of them. Coverage is the share of cells ever hit.
 """
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neurofault.core.errors import InputError
 from neurofault.core.network import Network
 from neurofault.core.progress import track
 from neurofault.core.result import Json, Result
@@ -46,6 +47,9 @@ class Profile:
         for batch in batches:
             low, high = low.minimum(batch.amin(0)), high.maximum(batch.amax(0))
         return cls(low.cpu(), high.cpu())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Profile) and self.low.equal(other.low) and self.high.equal(other.high)
 
 
 def scaled(batch: Tensor, sizes: list[int]) -> Tensor:
@@ -135,8 +139,12 @@ class Coverage(Result):
         return {name: tally.value for name, tally in self._tallies.items()}
 
     def __or__(self, other: Coverage) -> Coverage:
+        mine, theirs = ({name: tally.criterion for name, tally in one._tallies.items()} for one in (self, other))
+        if mine != theirs:
+            raise InputError("These coverages differ in their layers, settings or profile. Measure both alike.")
         tallies = {name: tally | other._tallies[name] for name, tally in self._tallies.items()}
-        return replace(self, _tallies=tallies, accuracy=np.nan, seconds=self.seconds + other.seconds)
+        settings = {**self.settings, "data": "merged", "rows": self.settings["rows"] + other.settings["rows"]}
+        return replace(self, _tallies=tallies, accuracy=np.nan, settings=settings, seconds=self.seconds + other.seconds)
 
     def _fields(self) -> Json:
         return dict(self.values) | {"criteria": self._rows()}

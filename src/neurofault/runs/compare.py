@@ -38,11 +38,19 @@ class Comparison(Result):
         return {"methods": self.methods, "overlap": self.overlap, "verdict": self._sentences()}
 
     def _sentences(self) -> list[str]:
-        best, settings = max(self.methods, key=lambda row: row["failures"]), self.settings
-        return [
-            f"At a distance of {settings['distance']:.4g} and at most {settings['queries']:,} queries a seed, {best['method']} "
-            f"finds the most failures. Figures are means over {settings['repeats']} runs; p and effect are against noise."
+        most, settings = max(row["failures"] for row in self.methods), self.settings
+        best = [row["method"] for row in self.methods if row["failures"] == most]
+        finding = f"{' and '.join(best)} {'finds' if len(best) == 1 else 'find'} the most failures"
+        lines = [
+            f"At a distance of {settings['distance']:.4g} and at most {settings['queries']:,} queries a seed, "
+            f"{finding if most else 'no method finds a failure'}. "
+            f"Figures are means over {settings['repeats']} runs; p and effect are against noise."
         ]
+        if settings["repeats"] < 4:
+            lines.append("So few runs cannot show a difference reliably. Give --repeats 5 or more.")
+        if len({row["seeds"] for row in self.methods}) > 1:
+            lines.append("deepfault has fewer seeds: it cannot work on a class that has no failure in the data.")
+        return lines
 
     def _rows(self) -> list[Json]:
         return [{key: value for key, value in row.items() if key != "runs"} for row in self.methods]
@@ -52,9 +60,10 @@ class Comparison(Result):
 
 
 def _once(subject: Subject, name: str, reach: Reach, seeds: int) -> tuple[Json, driver.Found]:
-    network, settings, start = subject.network, GENERATORS[name](), time.perf_counter()
+    network, settings, first = subject.network, GENERATORS[name](), subject.seeds(seeds)
+    start = time.perf_counter()
     plan = driver.prepare(subject, settings)
-    rows = np.intersect1d(subject.seeds(seeds), driver.seeds_for(subject, settings, plan, None, None))
+    rows = np.intersect1d(first, driver.seeds_for(subject, settings, plan, None, None))
     found = driver.find(subject, settings, reach, rows, plan, finals=True)
     seconds, each = time.perf_counter() - start, found.per_seed
     tally = Tally(Criterion("nc", network.anatomy.sizes, threshold=0.75, scale=True))
@@ -79,7 +88,9 @@ def compare(
 ) -> Comparison:
     """`overlap` names the attacks to set beside the generators."""
     runs: dict[str, list[Json]] = {name: [] for name in (*methods, "noise")}
-    first = {}
+    for name in runs:  # refuses a method that does not suit before any time is spent on the others
+        driver.prepare(subject, GENERATORS[name]())
+    first: dict[str, driver.Found] = {}
     for name, repeat in track([(name, repeat) for name in runs for repeat in range(repeats)], "compare"):
         figures, found = _once(subject, name, replace(reach, seed=reach.seed + repeat), seeds)
         runs[name].append(figures)
@@ -88,7 +99,8 @@ def compare(
     for name, own in runs.items():
         p, effect = mann_whitney([run["failures"] for run in own], [run["failures"] for run in runs["noise"]])
         means = {key: float(np.mean([run[key] for run in own])) for key in own[0]}
-        rows.append({"method": name} | means | {"p": p, "effect": effect, "runs": own})
+        test = dict.fromkeys(("p", "effect")) if name == "noise" else {"p": p, "effect": effect}
+        rows.append({"method": name, **means, **test, "runs": own})
     return Comparison(
         methods=tuple(rows), overlap=None if overlap is None else _overlap(subject, first, overlap, reach)
     )
@@ -98,16 +110,16 @@ def _overlap(
     subject: Subject, found: dict[str, driver.Found], with_attacks: Sequence[str], reach: Reach
 ) -> Json | None:
     network, rows = subject.network, found["noise"].rows[:OVERLAP_SEEDS]
+    found = {name: one for name, one in found.items() if len(one.rows)}
     for one in found.values():
         rows = np.intersect1d(rows, one.rows)
     if not len(rows):
+        subject.notes.append("The methods share no seed, so there is no overlap to measure.")
         return None
     x, y = subject.batch(rows)
     finals = {name: network.decode(one.per_seed["final"][np.isin(one.rows, rows)]) for name, one in found.items()}
     for name in with_attacks:
-        search = Search(
-            network, subject.shard(rows), Reach(distance=1.0 if name in attacks.UNBOUNDED else reach.distance)
-        )
+        search = Search(network, subject.shard(rows), Reach(distance=1.0) if name in attacks.UNBOUNDED else reach)
         finals[name] = x + search.span * search.project(
             search.everyone, attacks.attack(network, name, x, y, reach.distance, reach.seed)
         )

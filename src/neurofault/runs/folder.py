@@ -1,4 +1,4 @@
-"""The run folder: its lock, the shards that let a stopped run go on, and its files. docs/run-folder.md has the format."""
+"""The run folder: its lock, the shards that let a stopped run go on, and its files (docs/run-folder.md)."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ class Folder:
                 before = json.loads(record.read_bytes())
             other = [part for part in identity if before.get(part) != identity[part]]
             if other and not self.force:
-                raise _Refusal(
-                    f"{self.path} holds an unfinished run that differs in its {' and '.join(other)}. "
+                raise InputError(
+                    f"{self.path} holds an unfinished run that differs in: {', '.join(other)}. "
                     "Repeat that run's command, choose another --out, or pass --force to start over."
                 )
             if other:
@@ -83,38 +83,36 @@ class Folder:
         remove(self.path / SHARDS)
 
 
-class _Refusal(InputError):
-    """The folder belongs to another run, and stays as it is."""
-
-
 @contextmanager
 def claim(path: Path, force: bool, inputs: Sequence[Path] = ()) -> Iterator[Folder]:
     """The folder, for this process alone. Bad input leaves nothing in it; an interruption leaves the shards."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Give --out a folder.")
-    resumed, made = (path / SHARDS).exists(), not path.exists()
+    made = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise InputError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+    resumed = (path / SHARDS).exists()
     try:
         for name in OURS:
             vacant(path / name, force or (resumed and not (path / RESULT).exists()), inputs)
         for leftover in path.glob(f"{SCRATCH}*"):
             remove(leftover)
         yield Folder(path, force)
-    except InputError as error:
-        if not (resumed or isinstance(error, _Refusal)):
+    except InputError:
+        if not resumed:
             remove(path / SHARDS)
         raise
     finally:
         with suppress(OSError):  # Windows cannot delete an open file
             (path / LOCK).unlink(missing_ok=True)
         lock.release()
-        if made and not any(path.iterdir()):
-            path.rmdir()
+        with suppress(OSError):  # at the first that is not empty
+            for folder in made:
+                folder.rmdir()
 
 
 def read(path: Path, name: str) -> tuple[Json, Arrays]:
@@ -126,7 +124,8 @@ def read(path: Path, name: str) -> tuple[Json, Arrays]:
         result = json.loads(existing(path / RESULT).read_bytes())
         if result["schema"] > SCHEMA:
             raise InputError(
-                f"{path} has format version {result['schema']}, and this neurofault reads up to {SCHEMA}. Upgrade neurofault."
+                f"{path} has format version {result['schema']}, and this neurofault reads up to {SCHEMA}. "
+                "Upgrade neurofault."
             )
     file = path / f"{name}.npz"
     return result, read_npz(file) if file.exists() else {}

@@ -4,9 +4,11 @@ import hashlib
 import json
 import platform
 import shlex
+import sys
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,10 +65,14 @@ def command(verb: str, subject: Subject, *flags: str) -> str:
 def model_digest(model: Model) -> str:
     digest = hashlib.sha256(repr((model.module, model.classes, model.output)).encode())
     for tensor in (*model.module.parameters(), *model.module.buffers()):
-        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     for file in model._origin.files:
         if file.suffix in (".py", ".json", ".onnx") and file.exists():  # these hold the architecture
             digest.update(file.read_bytes())
+    for name in sorted({kind.__module__ for part in model.module.modules() for kind in type(part).__mro__}):
+        code = Path(getattr(sys.modules.get(name), "__file__", None) or "")  # that defines some of its layers
+        if code.is_file():
+            digest.update(code.read_bytes())
     return digest.hexdigest()
 
 
@@ -77,7 +83,7 @@ def data_digest(subject: Subject) -> str:
         digest.update(x.fingerprint().encode())
     else:
         for start in range(0, len(subject), 256):
-            digest.update(np.ascontiguousarray(x[start : min(start + 256, len(subject))]))
+            digest.update(np.ascontiguousarray(x[start : min(start + 256, len(subject))]).data)
     return digest.hexdigest()
 
 
@@ -88,5 +94,5 @@ def identity(subject: Subject, own: Mapping[str, Any]) -> dict[str, str]:
     return {
         "model": " ".join([model_digest(subject.network.model), *peers]),
         "data": data_digest(subject),
-        "settings": json.dumps(fixed, sort_keys=True),
+        **{key: json.dumps(value, sort_keys=True) for key, value in fixed.items()},
     }

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.core.data import Data
-from neurofault.core.errors import InputError
 from neurofault.core.fitting import fit
 from neurofault.core.model import Model, pick_device
 from neurofault.core.network import Network
@@ -70,9 +69,7 @@ def without_data(model: Model, device: str | None) -> Inspection:
     parameters = sum(tensor.numel() for tensor in model.module.parameters())
     if None in shape:
         return Inspection(format=model._origin.format, input_shape=None, output="", parameters=parameters, layers=())
-    try:
-        x = np.random.default_rng(0).uniform(*(model.bounds or (0, 1)), (2, *filter(None, shape))).astype(np.float32)
-    except ValueError as error:
-        raise InputError(f"The input shape {shape} is not a shape. Correct --input-shape.") from error
+    low, high = model.bounds or (0, 1)
+    x = np.random.default_rng(0).uniform(low, high, (2, *filter(None, shape))).astype(np.float32)
     with fit(model, Data(x, [0, 1]), pick_device(device))[0].running() as network:
         return of_network(network)

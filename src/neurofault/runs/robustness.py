@@ -33,33 +33,43 @@ class Sampling(Settings):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Robustness(Result):
-    """`metrics` has each metric's figures by its name. `against` has the same for the second model, if there is one."""
+    """`metrics` has each metric's figures by its name. `against` has a second model's, and its `accuracy`."""
 
     seeds: int
     metrics: dict[str, Json]
-    against: dict[str, Json] | None = None
+    against: Json | None = None
 
     def _fields(self) -> Json:
         scores = {"scores": self.metrics["clever"]["scores"]} if "clever" in self.metrics else {}
         return {"seeds": self.seeds, **self.metrics, **scores, "against": self.against, "table": self._rows()}
 
     def _sentences(self) -> list[str]:
-        lines = [f"Measured on {self.seeds:,} seeds. An attack's value is the share of them that it breaks."] * bool(
-            self.metrics.keys() - {"everyday"}
-        )
+        lines = []
+        if self.metrics.keys() - {"everyday"}:
+            lines.append(f"Measured on {self.seeds:,} seeds{' that both models get right' * bool(self.against)}.")
+        if self.metrics.keys() & attacks.ATTACKS:
+            lines.append("An attack's value is the share of seeds that it breaks; from and to are a 95% interval.")
         if estimate := self.metrics.get("clever"):
             lines.append(
                 f"CLEVER is an estimate, not a certificate. {estimate['good_fits']:.0%} of its Weibull fits are good, "
                 f"and {estimate['capped']:.0%} of its scores are capped by the radius."
             )
-        lines += ["An everyday change's value is the accuracy after it."] * ("everyday" in self.metrics)
-        lines += ["The difference is the second model's value minus the first's."] * bool(self.against)
-        return lines or ["The model gets no input right, so there are no seeds to measure on."]
+        if "everyday" in self.metrics:
+            lines.append("An everyday change's value is the accuracy after it; from and to are a 95% interval.")
+        if not self.metrics:
+            lines.append(f"No input is right{' in both models' * bool(self.against)}, so there are no seeds.")
+        elif self.against:
+            lines.append(
+                f"The second model's accuracy is {self.against['accuracy']:.2%}. "
+                "The difference is its value minus the first model's."
+            )
+        return lines
 
     def _rows(self) -> list[Json]:
         rows = list(_table(self.metrics))
-        for row, other in zip(rows, _table(self.against or {}), strict=False):
-            row |= {"second model": other["value"], "difference": other["value"] - row["value"]}
+        if self.against:
+            for row, other in zip(rows, _table({name: self.against[name] for name in self.metrics}), strict=True):
+                row |= {"second_model": other["value"], "difference": other["value"] - row["value"]}
         return rows
 
     def _bars(self) -> tuple[str, dict[str, float]]:
@@ -74,11 +84,13 @@ def _table(metrics: dict[str, Json]) -> Iterator[Json]:
         if name == "clever":
             yield row(name, f"mean {found['norm']}", found["mean"])
         elif name == "everyday":
+            any_curve = next(iter(found.values()))
+            yield row("no change", "", any_curve["accuracy"][0], any_curve["intervals"][0])
             for change, curve in found.items():
-                for strength, accuracy, ends in zip(
-                    curve["strengths"], curve["accuracy"], curve["intervals"], strict=True
-                ):
-                    yield row(change, f"{strength:g} ({curve['unit']})", accuracy, ends)
+                for level, strength in enumerate(curve["strengths"][1:], 1):
+                    yield row(
+                        change, f"{strength:g} ({curve['unit']})", curve["accuracy"][level], curve["intervals"][level]
+                    )
         else:
             yield from (
                 row(name, f"distance {point['distance']:.4g}", point["success"], point["interval"])
@@ -98,7 +110,9 @@ def _attack(subject: Subject, name: str, rows: np.ndarray, distances: Sequence[f
         for level, distance in enumerate(levels):
             search = Search(network, shard, Reach(distance=distance))
             if change is None or not unbounded:
-                change = attacks.attack(network, name, search.x, search.y, distance, subject.seed + int(piece[0]))
+                # ART gets the distance that the dtype can hold, such as 25/255 for 0.1, so that no step is wasted.
+                storable = float(search.high.maximum(-search.low).max())
+                change = attacks.attack(network, name, search.x, search.y, storable, subject.seed + int(piece[0]))
             broken[level] += int((search.evaluate(search.everyone, change).scores.argmax(1) != search.label).sum())
     points = [{"success": count / len(rows), "interval": interval(count, len(rows))} for count in broken]
     curve = [{"distance": distance} | point for distance, point in zip(distances, points, strict=False)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from neurofault.core.data import Data
 from neurofault.core.errors import InputError, require
-from neurofault.core.files import staged
+from neurofault.core.files import staged, vacant
 from neurofault.core.result import Json, Result
 from neurofault.core.shards import Arrays
 from neurofault.core.space import Space
@@ -46,6 +46,7 @@ class Suite(Result):
     _reach: Reach
     _space: Space
     _names: tuple[str, ...]
+    _folders: tuple[str, ...]  # what `export` calls each class
     _like: Data  # the seeds' data, without its rows
 
     @property
@@ -65,14 +66,18 @@ class Suite(Result):
     def export(self, folder: str | PathLike[str], *, force: bool = False) -> None:
         """Write each failure as PNG or WAV, in a folder per true class, which is itself valid data."""
         exportable(self._space.kind, self.x.dtype, self.y.ndim > 1)
-        with staged(Path(folder), force=force) as scratch:
+        target = export_folder(Path(folder), force)
+        earlier = [file for ending in ("png", "wav") for file in target.glob(f"*/row*_as_*.{ending}")]
+        with staged(target) as scratch:
             for x, y, predicted, source in zip(self.x, self.y, self.predicted, self.source, strict=True):
-                file = scratch / str(y) / f"row{source}_as_{predicted}"
+                file = scratch / self._folders[y] / f"row{source}_as_{predicted}"
                 file.parent.mkdir(parents=True, exist_ok=True)
                 if self._space.kind == "image":
                     images.picture(x).save(file.with_suffix(".png"))
                 else:  # as floats: 16 bits could round a failure away
                     require("soundfile", "audio").write(file.with_suffix(".wav"), x, self._like.sample_rate, "FLOAT")
+            for file in earlier:
+                file.unlink()
 
     def _arrays(self, failures: Arrays) -> Arrays:
         return failures | arrays.description(self._like)
@@ -103,8 +108,9 @@ class Suite(Result):
             return ["There were no seeds to start from, so no failures were generated."]
         norm = "L2" if self._reach.norm == "l2" else "L-infinity"
         lines = [
-            f"{self._method} broke {self.broken:,} of {self.seeds:,} seeds ({self.broken / self.seeds:.1%}) within an {norm} "
-            f"distance of {self._reach.distance:.4g}: {self.failures:,} failures from {self.queries:,} queries."
+            f"{self._method} broke {self.broken:,} of {self.seeds:,} seeds ({self.broken / self.seeds:.1%}) "
+            f"within an {norm} distance of {self._reach.distance:.4g}: "
+            f"{self.failures:,} failures from {self.queries:,} queries."
         ]
         if "raised" in self.synthesized:
             lines.append(
@@ -136,6 +142,12 @@ class Suite(Result):
         return "failures", {self._names[labels[n]]: counts[n] for n in np.argsort(-counts, kind="stable")}
 
 
+def export_folder(path: Path, force: bool) -> Path:
+    if path.is_file():
+        raise InputError(f"{path} is a file. Give --export a folder.")
+    return vacant(path.resolve() if not path.name else path, force or (path.is_dir() and not any(path.iterdir())))
+
+
 def exportable(kind: str, dtype: np.dtype, regression: bool) -> None:
     if regression or not ((kind == "image" and dtype == np.uint8) or (kind == "audio" and dtype.kind == "f")):
         raise InputError(
@@ -155,9 +167,16 @@ def generate(subject: Subject, settings: Generator, reach: Reach, seeds: int | N
         )
     found = driver.find(subject, settings, reach, rows, plan)
     each, like = found.per_seed, Data(subject.network.sample[:0], subject.y[:0], sample_rate=subject.data.sample_rate)
-    like._columns = subject.data._columns
+    like._columns, failures = subject.data._columns, found.failures
+    # A folder named by a number is read as the class of that name, if the model has one, and else by its place.
+    known = subject.network.model.classes
+    numbered = known and all(str(name).isdecimal() for name in known)
     return Suite(
-        **found.failures,
+        x=failures["x"],
+        y=failures["y"],
+        predicted=failures["predicted"],
+        source=failures["source"],
+        distance=failures["distance"],
         seeds=len(rows),
         queries=int(np.sum(each.get("queries", 0))),
         synthesized={name: ratio(each[key].sum(), len(rows)) for key, name in MEANS.items() if key in each},
@@ -167,5 +186,6 @@ def generate(subject: Subject, settings: Generator, reach: Reach, seeds: int | N
         _reach=reach,
         _space=subject.network.space,
         _names=subject.names,
+        _folders=subject.names if numbered else tuple(map(str, range(len(subject.names)))),
         _like=like,
     )

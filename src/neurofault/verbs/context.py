@@ -53,7 +53,8 @@ class Run:
             distance = space.usual_distance * (self.subject.network.sample[0].size ** 0.5 / 2 if norm == "l2" else 1)
         if norm == "linf" and distance > 1:
             raise InputError(
-                f"--distance is {distance:g}, but it is a share of the input range, from 0 to 1. For 8 grey levels, give 8/255."
+                f"--distance is {distance:g}, but it is a share of the input range, from 0 to 1. "
+                "For 8 grey levels, give 8/255."
             )
         return Reach(distance=distance, norm=norm, queries=queries, shrink=shrink, seed=self.subject.seed)
 
@@ -68,12 +69,12 @@ class Run:
         """Fix the settings, take the run folder, and connect to the cluster."""
         subject, self.settings = self.subject, settings
         at_least("workers", workers, 1)
-        if workers and scheduler:
+        if workers and scheduler is not None:
             raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
         if out is not None:
             inputs = (*subject.network.model._origin.files, Path(subject.data._name))
             self.out = self.stack.enter_context(folder.claim(Path(out), force, inputs))
-        if workers or scheduler:
+        if workers or scheduler is not None:
             from neurofault.runs.cluster import on_dask
 
             subject.runner = self.stack.enter_context(on_dask(subject.network, workers, scheduler))

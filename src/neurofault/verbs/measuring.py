@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
 
+from neurofault.core import shards
 from neurofault.core.data import Data
 from neurofault.core.errors import InputError, choose
 from neurofault.core.options import at_least
 from neurofault.core.subject import generator_for
+from neurofault.formats.datasets import load_data
 from neurofault.formats.models import as_model
 from neurofault.generators.table import CRITERIA, GENERATORS
 from neurofault.metrics import attacks
@@ -31,7 +34,7 @@ from neurofault.verbs.context import DataLike, File, ModelLike, open_data, opene
 
 
 def _names(given: str | Sequence[str], known: Sequence[str], what: str) -> list[str]:
-    names = given.split(",") if isinstance(given, str) else given
+    names = given.split(",") if isinstance(given, str) else given or [""]
     return list(dict.fromkeys(choose({name: name for name in known}, name.strip().lower(), what) for name in names))
 
 
@@ -69,7 +72,7 @@ def coverage(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Coverage:
-    """Neuron coverage of the data. KMNC, NBC and SNAC need a `profile`: the training data.
+    """Neuron coverage of the data. KMNC, NBC and SNAC need a `profile`: training data; a path means its train split.
 
     `threshold` and `scaled` are NC's, `sections` is KMNC's, and `top` that of TKNC and TKNP.
     """
@@ -82,6 +85,7 @@ def coverage(
     at_least("sections", sections, 1)
     at_least("top", top, 1)
     at_least("threshold", threshold, -1e30)
+    profile = load_data(profile, split="train") if isinstance(profile, str | PathLike) else profile
     with opened(model, data, seed, device, batch_size) as run:
         training = None if profile is None else run.subject.beside(open_data(profile))
         own = {
@@ -122,18 +126,21 @@ def robustness(
     names = _names(metric or ("everyday" if data._kind in ("image", "audio") else "pgd"), measures.METRICS, "metric")
     at_least("seeds", seeds, 1)
     with opened(model, data, seed, device, batch_size) as run:
-        distances = [run.reach(one).distance for one in (distance if isinstance(distance, Sequence) else [distance])]
+        distances = [run.reach(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
         second = None if against is None else as_model(against)
         run.begin({"metric": names, "distance": distances, "seeds": seeds, "against": second, **vars(sampling)})
         subjects = [run.subject]
         if second is not None:
             subjects.append(run.stack.enter_context(opened(second, data, seed, device, batch_size)).subject)
+            if subjects[1].network.classes != run.subject.network.classes:
+                raise InputError(f"{second} has other classes than the model. Give --against one for the same task.")
         rows = np.flatnonzero(np.all([subject.outcome.passed for subject in subjects], 0))
         rows = rows[: seeds or (20 if "clever" in names else 100)]
         first, *other = (
             measures.measure(subject, names, rows, seeds or 1000, distances, sampling) for subject in subjects
         )
-        return run.stamp(Robustness(seeds=len(rows), metrics=first, against=other[0] if other else None))
+        beside = other[0] | {"accuracy": subjects[1].outcome.accuracy} if other else None
+        return run.stamp(Robustness(seeds=len(rows), metrics=first, against=beside))
 
 
 def compare(
@@ -169,6 +176,7 @@ def compare(
         ]
         names = suited if methods is None else _names(methods, list(GENERATORS), "method")
         run.begin({"methods": names, **vars(reach), "seeds": seeds, "repeats": repeats, "overlap": beside}, out, force)
+        run.subject.runner = shards.here  # shards kept from a stopped run would falsify the times
         with_attacks = None if beside is None else [name for name in beside if name != "generators"]
         result = run.stamp(comparing.compare(run.subject, names, reach, seeds, repeats, with_attacks))
         if run.out:

@@ -47,10 +47,7 @@ def repair(
         run.begin(
             own | {"confusion": confusion, "max_drop": max_drop, "holdout": other and other._name, "options": settings}
         )
-        if other is None:
-            sides = scoring.sides(subject, focus)
-        else:
-            sides = subject, subject.beside(other)
+        sides = scoring.sides(subject, focus) if other is None else (subject, subject.beside(other))
         if distance is not None and not settings.against_perturbation:
             sides = scoring.with_failures(sides[0], reach), scoring.with_failures(sides[1], reach)
         result, patch = scoring.run(Job(sides[0], focus, reach, max_drop), sides[1], settings)

@@ -1,0 +1,14 @@
+import functools
+import sys
+
+import pytest
+from cli import tool
+from runs import jobs
+
+
+@pytest.fixture
+def nf_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    jobs.write_inputs()
+    yield functools.partial(tool.run, capsys=capsys)
+    sys.modules.pop("net", None)
