@@ -81,6 +81,13 @@ def _table6(inputs: DataFrame) -> DataFrame:
     return DataFrame(rows)
 
 
+def _by_step(inputs: DataFrame) -> DataFrame:
+    table = inputs.groupby(["step", "measure"], sort=False)[["loss", "accuracy", "l1", "linf"]].mean()
+    pairs = [(measure, "random") for measure in MEASURES]
+    wins = inputs.groupby("step").apply(lambda own: _tests(own, pairs).groupby("measure")["loss better"].sum())
+    return table.join(wins.stack().rename("networks where it beats random")).reset_index()
+
+
 def _times(inputs: DataFrame) -> DataFrame:
     return (1000 * _guided(inputs).groupby(["data", "k"], sort=False).seconds.mean()).reset_index(name="ms per input")
 
@@ -100,7 +107,8 @@ def _beat_random(measures: tuple[str, ...], inputs: DataFrame) -> Verdict:
 
 def _dstar_like_random(inputs: DataFrame) -> Verdict:
     wins = _wins(inputs, [("dstar", "random")])
-    return f"better in {wins.sum()} of {len(wins)} cells", not wins.any()
+    others = _wins(inputs, [("tarantula", "random"), ("ochiai", "random")])
+    return f"better in {wins.sum()} of {len(wins)} cells, the others in {others.sum()}", others.any() and not wins.any()
 
 
 def _k_matters_little(inputs: DataFrame) -> Verdict:
@@ -114,9 +122,8 @@ def _ochiai_best(inputs: DataFrame) -> Verdict:
 
 
 def _tarantula_best(inputs: DataFrame) -> Verdict:
-    losses = _guided(inputs).pivot_table("loss", ["network", "k"], "measure")
-    best = losses.tarantula > losses.drop(columns="tarantula").max(axis=1)
-    return f"highest loss in {best.sum()} of {len(best)} cells", bool(best.mean() > 0.5)
+    best = _wins(inputs, [("tarantula", "ochiai")]) & _wins(inputs, [("tarantula", "dstar")])
+    return f"{best.sum()} of {len(best)} cells", bool(best.mean() > 0.5)
 
 
 def _dstar_worst(inputs: DataFrame) -> Verdict:
@@ -143,7 +150,7 @@ def _deeper_is_stronger(inputs: DataFrame) -> Verdict:
 
 def _slight(most: float, inputs: DataFrame) -> Verdict:
     change = _guided(inputs).groupby("k").change.mean().max()
-    return f"{change:.2%} at most", bool(change <= most)
+    return f"{100 * change:.3g}% at most", bool(change <= most)
 
 
 def _as_far_as_random(inputs: DataFrame) -> Verdict:
@@ -188,8 +195,14 @@ EXPERIMENTS = (
             Claim("mnist", "k changes the accuracy little (by at most 0.1)", "0.20 to 0.25", _k_matters_little),
             Claim("cifar10", "Tarantula and Ochiai beat random neurons significantly, for every network and k",
                   "30 of 30 cells", partial(_beat_random, MEASURES[:2])),
-            Claim("cifar10", "D* is no better than random neurons", "better in 0 of 15 cells", _dstar_like_random),
+            Claim("cifar10", "D*, unlike the other two, is no better than random neurons",
+                  "better in 0 of 15 cells, the others in 30", _dstar_like_random),
         ),
+    ),
+    # The authors chose their step for their own CIFAR networks, which are not public, and gradients differ in scale.
+    Experiment(
+        "steps", "rq1", "Not in the paper: larger steps on the CIFAR networks, with k = 10", ("cifar10",),
+        partial(grid.inputs, steps=(1e3, 1e4, 1e5)), _by_step,
     ),
     Experiment(
         "table8", "rq2", "Tables 8 and 9: pairwise tests between the measures",
@@ -197,7 +210,7 @@ EXPERIMENTS = (
         claims=(
             Claim("mnist", "Ochiai leaves the lowest accuracy on MNIST_1 and MNIST_3",
                   "tarantula 0.21, ochiai 0.16, dstar 0.22", _ochiai_best),
-            Claim("cifar10", "Tarantula is the best measure for most k", "most cells", _tarantula_best),
+            Claim("cifar10", "Tarantula is significantly the best measure for most k", "most cells", _tarantula_best),
             Claim("cifar10", "D* is significantly worse than the other two, in most tests", "worse", _dstar_worst),
         ),
     ),
@@ -227,7 +240,7 @@ EXPERIMENTS = (
                   "L1 40.9 and 39.2", _as_far_as_random),
             Claim("cifar10", "The mean change is small, as a share of the greatest possible", "under 1%",
                   partial(_slight, 0.01)),
-            Claim("cifar10", "The distance falls as k grows", "L1 179 to 105", _nearer_with_k),
+            Claim("cifar10", "The distance falls as k grows", "L1 7,217 to 4,273", _nearer_with_k),
         ),
     ),
     Experiment("figure4", "rq4", "Figure 4: synthesized inputs", BOTH, grid.examples, figure=figures.gallery),

@@ -27,8 +27,8 @@ SYNTHESIZED = {
     ("CIFAR_2", 10): (0.47, 0.47, 1.00, 0.84),
     ("CIFAR_3", 10): (0.62, 0.88, 0.92, 0.91),
 }
-# Its Table 4: L1, L2 and L-infinity distances by k and by measure. CIFAR's are in grey levels; their L2 is above their
-# L1, which no vector allows.
+# Its Table 4: L1, L2 and L-infinity distances by k and by measure. CIFAR's are in grey levels. The table prints their
+# L2 above their L1, which no vector allows, so the two are exchanged here.
 DISTANCES = {
     "mnist": {
         1: (41.4, 2.0, 0.1), 2: (41.2, 1.99, 0.1), 3: (40.9, 1.98, 0.1), 5: (40.7, 1.97, 0.1), 10: (40.3, 1.96, 0.1),
@@ -36,9 +36,9 @@ DISTANCES = {
         "dstar": (41.5, 1.99, 0.1), "random": (39.2, 1.92, 0.1),
     },
     "cifar10": {
-        10: (179.07, 7216.6, 15.46), 20: (144.95, 5897.4, 12.45), 30: (124.61, 5073.9, 10.67),
-        40: (113.45, 4579.2, 9.89), 50: (104.72, 4273, 9.24), "tarantula": (180.23, 6575.6, 19.41),
-        "ochiai": (110.45, 4825.3, 7.84), "dstar": (109.4, 4823.2, 7.39), "random": (121.73, 4988.1, 11.63),
+        10: (7216.6, 179.07, 15.46), 20: (5897.4, 144.95, 12.45), 30: (5073.9, 124.61, 10.67),
+        40: (4579.2, 113.45, 9.89), 50: (4273, 104.72, 9.24), "tarantula": (6575.6, 180.23, 19.41),
+        "ochiai": (4825.3, 110.45, 7.84), "dstar": (4823.2, 109.4, 7.39), "random": (4988.1, 121.73, 11.63),
     },
 }  # fmt: skip
 # Its Table 5: the share of the k suspicious neurons that rise.
