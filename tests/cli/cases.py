@@ -34,7 +34,9 @@ class Case:
 
 def examples(shape, classes=4):
     y = torch.arange(ROWS) % classes
-    x = 0.5 * torch.rand(classes, *shape)[y] + 0.25 + 0.3 * (torch.rand(ROWS, *shape) - 0.5)
+    patterns = torch.rand(classes, *shape).round()
+    patterns.flatten(1)[:, -classes:] = torch.eye(classes)
+    x = 0.7 * patterns[y] + 0.15 + 0.3 * (torch.rand(ROWS, *shape) - 0.5)
     return (x * 255).round() / 255, y
 
 
@@ -43,7 +45,7 @@ def damaged(module, x, right, weight=None):
     weight = next(tensor for tensor in module.parameters() if tensor.ndim > 1) if weight is None else weight
     healthy, accuracies = weight.detach().clone(), {}
     with torch.no_grad():
-        for row, factor in [(row, factor) for row in range(min(len(weight), 20)) for factor in (-1, -3, -9)]:
+        for row, factor in [(row, factor) for row in range(min(len(weight), 20)) for factor in (-0.3, -1, -3, -9)]:
             weight[row] *= factor
             accuracies[row, factor] = float(right(module(x)).float().mean())
             weight.copy_(healthy)
@@ -56,11 +58,13 @@ def classifier(build):
     module, shape, _ = build()
     x, y = examples(shape)
     np.savez("d.npz", x=x, y=y)
-    return damaged(fitted(module, x, y, 50), x, lambda out: out.argmax(1) == y), x, y.numpy()
+    return damaged(fitted(module, x, y, 80), x, lambda out: out.argmax(1) == y), x, y.numpy()
 
 
 def from_source(expression, x):
-    Path("m.py").write_text(f"from core import zoo\nfrom torch import nn\n\ndef make():\n    return {expression}\n")
+    Path("m.py").write_text(
+        f"from cli import cases\nfrom core import zoo\nfrom torch import nn\nmake = lambda: {expression}"
+    )
 
     def answers(file):
         module = runpy.run_path("m.py")["make"]().eval()
@@ -146,20 +150,21 @@ def hub():
     return Case("{}", "photos", "", lambda file: load(file)(2 * x - 1).logits, y.numpy(), kind="pictures")
 
 
-def one_output(ending):
-    return f"nn.Sequential(nn.Linear(6, 8), nn.Tanh(), nn.Linear(8, 1){ending})"
+def one_output(*ending):
+    return nn.Sequential(nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 1), *ending)
 
 
 def binary_table():
     x, y = examples((6,), 2)
+    x = 0.4 * x + 0.6 * torch.rand_like(x)
     x[:, :2] = (x[:, :2] * 50).round()
-    mean, std = [25, 25, 0.5, 0.5, 0.5, 0.5], [25, 25, 0.5, 0.5, 0.5, 0.5]
-    scaled, module = (x - torch.tensor(mean)) / torch.tensor(std), eval(one_output(", nn.Sigmoid()"))
+    mean = std = [25, 25, 0.5, 0.5, 0.5, 0.5]
+    scaled, module = (x - torch.tensor(mean)) / torch.tensor(std), one_output(nn.Sigmoid())
     fitted(module, scaled, y[:, None].float(), 50, nn.functional.binary_cross_entropy)
     save_file(damaged(module, scaled, lambda out: (out[:, 0] > 0.5) == y).state_dict(), "m.safetensors")
     frame = pd.DataFrame(x.double(), columns=["age", "visits", *"abcd"])
     frame.assign(name="someone", churn=np.array(["no", "yes"])[y]).to_csv("d.csv", index=False)
-    run = from_source(one_output(", nn.Sigmoid()"), scaled)
+    run = from_source("cases.one_output(nn.Sigmoid())", scaled)
     return Case(
         "m.py:make --weights {}", "d.csv --label churn --drop name --freeze age,b", ".safetensors",
         lambda file: torch.cat([1 - run(file), run(file)], 1), y.numpy(),
@@ -168,16 +173,16 @@ def binary_table():
 
 
 def regression():
-    module, x = eval(one_output("")), torch.rand(ROWS, 6)
+    module, x = one_output(), torch.rand(ROWS, 6)
     y = module(x).detach()
     torch.save(damaged(module, x, lambda out: (out - y).abs() < 0.1).state_dict(), "m.pt")
     np.savez("d.npz", x=x, y=y[:, 0])
-    answers = from_source(one_output(""), x)
+    answers = from_source("cases.one_output()", x)
     return Case("m.py:make --weights {}", "d.npz", ".pt", answers, y.numpy(), "--tolerance 0.1", kind="regression")
 
 
 def listener():
-    layers = nn.Conv1d(8, 6, 3), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(6, 4)
+    layers = nn.Flatten(1, 2), nn.Conv1d(8, 6, 3), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(6, 4)
     return nn.Sequential(nf.LogMel(4000, bands=8), *layers)
 
 

@@ -22,7 +22,7 @@ def accuracy(case, file):
 def test_every_command_works(name, nf_run):
     case = CASES[name]()
     original, repaired = f"m{case.ending}", f"new{case.ending}"
-    before, distance = accuracy(case, original), 0.01 if case.kind == "audio" else 0.2
+    before, distance = accuracy(case, original), 0.01 if case.kind == "audio" else 0.3
 
     def run(command, options="", model=original, data=case.data):
         return nf_run(f"{command} {case.model.format(model)} {data} {case.flags} {options} --json").json
@@ -56,11 +56,13 @@ def test_every_command_works(name, nf_run):
     robustness = f"--seeds 8 --distance {distance} --metric fgsm,clever --batches 3 --samples 4"
     if case.kind == "regression":
         refusal = nf_run(f"robustness {case.model.format(original)} {case.data} {case.flags} {robustness}")
-        assert "needs classes" in refusal.err
+        assert "`generate`" in refusal.err
     else:
         assert 0 < run("robustness", robustness)["fgsm"]["success"] <= generated["broken"] / 8
 
-    assert run("repair", f"--top 1 --out {repaired}")["after"] > before
+    (neuron,) = run("repair", "--top 1")["neurons"]
+    assert neuron["index"] < layers[neuron["layer"]]
+    assert run("repair", f"--method finetune --rate 0.1 --epochs 25 --out {repaired}")["improved"]
     assert run("inspect", model=repaired)["accuracy"] == accuracy(case, repaired) > before
     assert accuracy(case, original) == before
 

@@ -9,6 +9,8 @@ import torch
 from cli.tool import NET, SOURCE
 from support import digits, small
 
+from neurofault.cli import terminal
+
 KEYS = {
     "inspect": {"format", "input_shape", "output", "parameters", "layers"},
     "check --seeds 5 --localizer ochiai": {"localize", "generate", "passed"},
@@ -91,3 +93,14 @@ def test_names_stay_text_in_the_terminal(command, nf_run, monkeypatch):
 
 def test_a_file_name_stays_text_in_an_error(nf_run):
     assert r"[bold]\x1b[2J\n.npz" in nf_run(f"inspect {NET} '[bold]\x1b[2J\n.npz'").err
+
+
+def test_a_narrow_terminal_breaks_no_number_and_loses_no_column(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "40")
+    numbers = {f"column{n}": 1234560 + n for n in range(7)}
+    terminal.table([{"name": "a row", "empty": None, **numbers}])
+    out = capsys.readouterr().out
+    assert re.findall(r"\d{7}", out) == [str(value) for value in numbers.values()]
+    assert out.count("a row") == 3
+    assert "empty" not in out

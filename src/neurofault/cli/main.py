@@ -10,7 +10,8 @@ from neurofault.core.errors import InputError
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    logging.getLogger("neurofault").addHandler(logging.NullHandler())  # a result's notes are printed with it
+    log = logging.getLogger("neurofault")
+    was_disabled, log.disabled = log.disabled, True  # a result's notes are printed with it
     try:
         options = vars(parser.build().parse_args(arguments or ["--help"]))
         command = options.pop("command")
@@ -26,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(f"Error: {error.strerror or error}{where}. Put that right, and run the same command again.", 2)
     except KeyboardInterrupt:
         return _stop("Stopped. With --out, the same command goes on from here.", 130)
+    finally:
+        log.disabled = was_disabled
 
 
 def _stop(message: str, code: int) -> int:

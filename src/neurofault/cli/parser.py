@@ -137,6 +137,8 @@ def build() -> Parser:
         ("compare", "compare generators at equal distance and queries", _compare),
     ):
         sub = command(name, summary)
+        inputs = {"inspect": "[DATA]", "replay": "SUITE"}.get(name, "DATA")
+        sub.usage = f"%(prog)s MODEL {inputs} [options]"
         if own:
             own(sub)
         flags.model(sub)

@@ -30,19 +30,30 @@ def _cell(value: Any) -> str:
 
 
 def table(rows: Sequence[Mapping[str, Any]], most: int | None = None) -> None:
+    """Empty columns are left out. Text wraps, but numbers that do not fit go on in a further table."""
     if not rows:
         return
-    shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    names = [name for name in rows[0] if any(_cell(row.get(name)) for row in rows[:most])]
-    for name in names:
-        text = isinstance(rows[0][name], str)
-        shown.add_column(safe(name.replace("_", " ")), justify="left" if text else "right", overflow="fold")
-    for row in rows[:most]:
-        shown.add_row(*(safe(_cell(row.get(name))) for name in names))
     console = Console()
     if not console.is_terminal:  # a log has no width
         console.width = 200
-    console.print(shown)
+    cells = {name: [safe(_cell(row.get(name))) for row in rows[:most]] for name in rows[0]}
+    texts = [name for name, value in rows[0].items() if isinstance(value, str)]
+    widths = {name: max(len(name), *map(len, column)) + 2 for name, column in cells.items() if any(column)}
+    room = console.width - 2 - sum(min(widths.get(name, 0), 20) for name in texts)
+    parts: list[list[str]] = [[]]
+    for name in (name for name in widths if name not in texts):
+        if parts[-1] and sum(widths[other] for other in (*parts[-1], name)) > room:
+            parts.append([])
+        parts[-1].append(name)
+    for part in parts:
+        shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        names = [name for name in widths if name in texts or name in part]
+        for name in names:
+            title, text = safe(name.replace("_", " ")), name in texts
+            shown.add_column(title, justify="left" if text else "right", overflow="fold", no_wrap=not text)
+        for row in zip(*(cells[name] for name in names), strict=True):
+            shown.add_row(*row)
+        console.print(shown)
     say([f"... and {len(rows) - most:,} more rows."] if most is not None and len(rows) > most else [])
 
 

@@ -42,9 +42,12 @@ class Space:
         return None if len(self.shape) != 3 else 2 if self.shape[2] in (1, 3) else 0
 
     @property
+    def colour(self) -> bool:
+        return self.kind == "image" and self.channel_axis is not None and self.shape[self.channel_axis] == 3
+
+    @property
     def usual_distance(self) -> float:
-        colour = self.kind == "image" and self.channel_axis is not None and self.shape[self.channel_axis] == 3
-        return 2 / 255 if colour else {"audio": 0.0005, "table": 0.05}.get(self.kind, 0.1)
+        return 2 / 255 if self.colour else {"audio": 0.0005, "table": 0.05}.get(self.kind, 0.1)
 
     def decode(self, stored: np.ndarray, device: torch.device) -> Tensor:
         x = torch.from_numpy(stored.astype(np.float32)).to(device)

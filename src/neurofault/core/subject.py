@@ -122,6 +122,10 @@ class Subject:
                 f"{data._name} has inputs of {data.x.shape[1:]} {data.x.dtype}, and {self.data._name} of "
                 f"{space.shape} {self.data.x.dtype}. Store both alike."
             )
+        if data._columns and self.data._columns and not np.array_equal(data._columns.names, self.data._columns.names):
+            raise InputError(
+                f"{data._name} and {self.data._name} differ in their columns or their order. Make both alike."
+            )
         low, high = np.minimum(space.low, fitted.space.low), np.maximum(space.high, fitted.space.high)
         network.space = replace(space, low=np.asarray(low), high=np.asarray(high))
         return Subject(network, data, self.seed)

@@ -24,6 +24,7 @@ OCCLUSION, BLACKOUT = 10 / 28, 6 / 28
 
 def prepare(subject: Subject, settings: DeepXplore) -> list[Network]:
     network = subject.network
+    network.anatomy.require_neurons()
     if network.space.kind == "audio" and settings.constraint in ("light", "blackout"):
         raise InputError(f"The constraint {settings.constraint} has no meaning for audio. Use --constraint occlusion.")
     peers = [fit(peer, subject.data, network.device)[0] for peer in settings.peers]

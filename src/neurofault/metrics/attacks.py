@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from neurofault.core.errors import require
-from neurofault.core.network import Network
+from neurofault.core.network import Network, gradient
 from neurofault.metrics import transforms
 
 ATTACKS = ("fgsm", "pgd", "deepfool", "jsma", "autoattack")
@@ -71,6 +71,8 @@ def attack(network: Network, name: str, x: Tensor, y: Tensor, distance: float, s
     view = _View(network)
     unit = view.unit(x).contiguous()
     with _seeded(seed):
+        probe = unit[:1].clone().requires_grad_()
+        gradient(view(probe).sum(), [probe])  # says so if there is none, where ART would crash
         classifier = _art("estimators.classification").PyTorchClassifier(
             view, nn.CrossEntropyLoss(), tuple(unit.shape[1:]), network.classes, clip_values=(0.0, 1.0),
             device_type="gpu" if network.device.type == "cuda" else "cpu",

@@ -44,12 +44,12 @@ class Comparison(Result):
         lines = [
             f"At a distance of {settings['distance']:.4g} and at most {settings['queries']:,} queries a seed, "
             f"{finding if most else 'no method finds a failure'}. "
-            f"Figures are means over {settings['repeats']} runs; p and effect are against noise."
+            f"Figures are means over the repeats ({settings['repeats']}); p and effect are against noise."
         ]
         if settings["repeats"] < 4:
             lines.append("So few runs cannot show a difference reliably. Give --repeats 5 or more.")
         if len({row["seeds"] for row in self.methods}) > 1:
-            lines.append("deepfault has fewer seeds: it cannot work on a class that has no failure in the data.")
+            lines.append("deepfault has fewer seeds, and so no p: it needs a failure in the data for a seed's class.")
         return lines
 
     def _rows(self) -> list[Json]:
@@ -99,7 +99,8 @@ def compare(
     for name, own in runs.items():
         p, effect = mann_whitney([run["failures"] for run in own], [run["failures"] for run in runs["noise"]])
         means = {key: float(np.mean([run[key] for run in own])) for key in own[0]}
-        test = dict.fromkeys(("p", "effect")) if name == "noise" else {"p": p, "effect": effect}
+        comparable = name != "noise" and means["seeds"] == runs["noise"][0]["seeds"]
+        test = {"p": p, "effect": effect} if comparable else {"p": None, "effect": None}
         rows.append({"method": name, **means, **test, "runs": own})
     return Comparison(
         methods=tuple(rows), overlap=None if overlap is None else _overlap(subject, first, overlap, reach)

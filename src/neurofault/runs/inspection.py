@@ -11,6 +11,7 @@ from neurofault.core.fitting import fit
 from neurofault.core.model import Model, pick_device
 from neurofault.core.network import Network
 from neurofault.core.result import Json, Result
+from neurofault.core.subject import Subject
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -60,6 +61,17 @@ def of_network(network: Network) -> Inspection:
             {"layer": layer.name, "kind": layer.kind, "neurons": layer.size} for layer in network.anatomy.layers
         ),
     )
+
+
+def hints(subject: Subject) -> list[str]:
+    """Mistakes that leave a model poor but above chance: columns in another order, and photos not normalised."""
+    model, space, columns = subject.network.model, subject.network.space, subject.data._columns
+    if columns is not None:
+        return [f"The model gets these columns, in this order: {', '.join(columns.names)}."]
+    unscaled = space.colour and model.mean is None and model.std is None and model.bounds is None
+    if not unscaled or subject.outcome.accuracy > 0.8 or subject.doubts() != subject.notes:
+        return []
+    return ["The model gets pixels from 0 to 1. If it was trained on others, give --mean and --std, or --bounds."]
 
 
 def without_data(model: Model, device: str | None) -> Inspection:

@@ -19,6 +19,7 @@ from neurofault.metrics.everyday import everyday
 from neurofault.metrics.statistics import interval
 
 METRICS = (*attacks.ATTACKS, "clever", "everyday")
+ROWS = 1000  # that `everyday` takes by default
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +49,17 @@ class Robustness(Result):
         if self.metrics.keys() - {"everyday"}:
             lines.append(f"Measured on {self.seeds:,} seeds{' that both models get right' * bool(self.against)}.")
         if self.metrics.keys() & attacks.ATTACKS:
-            lines.append("An attack's value is the share of seeds that it breaks; from and to are a 95% interval.")
+            lines.append("An attack's value is the share of seeds that it breaks.")
         if estimate := self.metrics.get("clever"):
             lines.append(
                 f"CLEVER is an estimate, not a certificate. {estimate['good_fits']:.0%} of its Weibull fits are good, "
                 f"and {estimate['capped']:.0%} of its scores are capped by the radius."
             )
         if "everyday" in self.metrics:
-            lines.append("An everyday change's value is the accuracy after it; from and to are a 95% interval.")
+            rows = min(self.settings["seeds"] or ROWS, self.settings["rows"])
+            lines.append(f"An everyday change's value is the accuracy after it, on the first {rows:,} rows.")
+        if self.metrics.keys() - {"clever"}:
+            lines.append("From and to are a 95% interval.")
         if not self.metrics:
             lines.append(f"No input is right{' in both models' * bool(self.against)}, so there are no seeds.")
         elif self.against:

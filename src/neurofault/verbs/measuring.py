@@ -55,6 +55,7 @@ def inspect(
         if rows < len(run.subject):
             run.subject.notes.append(f"To save time with this model, only the first {rows:,} rows were used.")
             run.subject = run.subject.take(np.arange(rows))
+        run.subject.notes += inspection.hints(run.subject)
         return run.stamp(inspection.of_network(run.subject.network))
 
 
@@ -127,6 +128,11 @@ def robustness(
     at_least("seeds", seeds, 1)
     with opened(model, data, seed, device, batch_size) as run:
         distances = [run.reach(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
+        if run.subject.network.regression and names != ["everyday"]:
+            raise InputError(
+                "Attacks and CLEVER need classes, and --tolerance makes this a regression. "
+                "Use `generate`, which gives the share of seeds that small changes break."
+            )
         second = None if against is None else as_model(against)
         run.begin({"metric": names, "distance": distances, "seeds": seeds, "against": second, **vars(sampling)})
         subjects = [run.subject]
@@ -137,7 +143,7 @@ def robustness(
         rows = np.flatnonzero(np.all([subject.outcome.passed for subject in subjects], 0))
         rows = rows[: seeds or (20 if "clever" in names else 100)]
         first, *other = (
-            measures.measure(subject, names, rows, seeds or 1000, distances, sampling) for subject in subjects
+            measures.measure(subject, names, rows, seeds or measures.ROWS, distances, sampling) for subject in subjects
         )
         beside = other[0] | {"accuracy": subjects[1].outcome.accuracy} if other else None
         return run.stamp(Robustness(seeds=len(rows), metrics=first, against=beside))
