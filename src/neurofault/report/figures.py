@@ -4,7 +4,7 @@ import io
 import warnings
 from collections.abc import Sequence
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -51,13 +51,17 @@ def plots(result: Json, exhibits: Arrays) -> dict[str, Figure]:
     return found
 
 
-def embedded(figure: Figure) -> str:
-    """A data URI whose text is set by the browser, which has fonts for every script."""
-    file = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "neurofault"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure.savefig(file, format="svg", metadata={"Date": None}, transparent=True)
-    return media.uri("image/svg+xml", file.getvalue().replace(b"'DejaVu Sans'", b"system-ui, 'DejaVu Sans'"))
+def embedded(result: Json, exhibits: Arrays) -> dict[str, str]:
+    """The plots as data URIs, whatever the user's style. The browser sets the text: it has fonts for all scripts."""
+    found = {}
+    with matplotlib.style.context(["default", {"svg.fonttype": "none", "svg.hashsalt": "neurofault"}]):
+        for name, figure in plots(result, exhibits).items():
+            with warnings.catch_warnings(), io.BytesIO() as file:
+                warnings.filterwarnings("ignore", "Glyph")
+                figure.savefig(file, format="svg", metadata={"Date": None}, transparent=True)
+                svg = file.getvalue().replace(b"'DejaVu Sans'", b"system-ui, 'DejaVu Sans'")
+            found[name] = media.uri("image/svg+xml", svg)
+    return found
 
 
 def _matrix(values: np.ndarray, names: Sequence[str], across: str, down: str) -> Figure:
@@ -73,7 +77,7 @@ def _matrix(values: np.ndarray, names: Sequence[str], across: str, down: str) ->
     return figure
 
 
-def _percent(share: float, _: int) -> str:
+def _percent(share: float, _: float) -> str:
     return f"{100 * share:.3g}%"
 
 
@@ -128,20 +132,20 @@ def _tsne(exhibits: Arrays) -> Figure:
 
     values, labels = exhibits["embedding"], exhibits["embedding_class"]
     values = np.pad(values, ((0, 0), (0, 1)))  # t-SNE starts from two axes, and a layer may have one neuron
-    points = TSNE(perplexity=min(20, len(values) / 4), max_iter=400, random_state=0).fit_transform(values)
+    x, y = TSNE(perplexity=min(20, len(values) / 4), max_iter=400, random_state=0).fit_transform(values).T
     classes, counts = np.unique(labels, return_counts=True)
     named = np.sort(classes[np.argsort(-counts, kind="stable")[: len(PALETTE)]]).tolist()
     colour = dict(zip(named, PALETTE, strict=False))
     colours = np.array([colour.get(label, "#b4bac8") for label in labels.tolist()])
-    seed = np.arange(len(points)) < exhibits["embedding_seeds"]
+    seed = np.arange(len(values)) < exhibits["embedding_seeds"]
     keys = [("seed", "o", MUTED), ("failure", "x", MUTED)]
     keys += [(short(str(exhibits["names"][label]), 14), "s", colour[label]) for label in named]
     if exhibits["regression"]:
         colours, keys = np.where(seed, BLUE, RED), [("seed", "o", BLUE), ("failure", "x", RED)]
 
     figure, axes = canvas()
-    axes.scatter(*points[seed].T, 26, colours[seed], "o", alpha=0.55, linewidths=0)
-    axes.scatter(*points[~seed].T, 22, colours[~seed], "x", linewidths=1.3)
+    axes.scatter(x[seed], y[seed], 26, colours[seed], marker="o", alpha=0.55, linewidths=0)
+    axes.scatter(x[~seed], y[~seed], 22, colours[~seed], marker="x", linewidths=1.3)
     axes.set_axis_off()
     handles = [Line2D([], [], marker=marker, color=shade, linestyle="", markersize=5) for _, marker, shade in keys]
     legend = figure.legend(handles, ["key"] * len(keys), loc="outside right center", frameon=False, handletextpad=0.2)

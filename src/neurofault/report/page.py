@@ -70,7 +70,7 @@ def _advice(result: Json, exhibits: Arrays) -> Json:
 def render(result: Json, exhibits: Arrays, *, in_frame: bool = False) -> str:
     from neurofault.report import figures
 
-    ranking, verdict = tables.part(result, "ranking"), result.get("verdict", exhibits.get("search_verdict"))
+    ranking, verdict = tables.part(result, "ranking"), result.get("verdict", exhibits.get("search_verdict", ()))
     advice = _advice(result, exhibits)
     page = _template().render(
         result=result,
@@ -87,7 +87,7 @@ def render(result: Json, exhibits: Arrays, *, in_frame: bool = False) -> str:
         matrix=tables.matrix(exhibits) if exhibits else None,
         layers=tables.layers(ranking, exhibits) if ranking and ranking["neurons"] else [],
         shown={group: tables.inputs(exhibits, group) for group in GROUPS},
-        plots={name: figures.embedded(figure) for name, figure in figures.plots(result, exhibits).items()},
+        plots=figures.embedded(result, exhibits),
         settings=tables.settings(result),
     )
     return page.lstrip()

@@ -39,7 +39,7 @@ def matrix(exhibits: Arrays) -> Json | None:
         return None
     partial = len(names) < len(exhibits["names"])
     counts = counts if partial else counts[:, :-1]
-    wrong = np.where(np.eye(*counts.shape, dtype=bool) | (counts == 0), np.nan, counts)
+    wrong = np.where((np.eye(*counts.shape) == 1) | (counts == 0), np.nan, counts)
     shades = _shades(wrong, 0, max(np.nan_to_num(wrong).max(), 2))
     rows = [
         {"name": name, "cells": list(zip(own, shade, strict=True))}

@@ -1,5 +1,6 @@
 """A run's main finding in one line, and the step that follows from it."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +71,9 @@ def _typed(distance: float) -> str:
 
 
 def _repaired(subject: Subject) -> str:
-    """A file name of the kind that the weights came in."""
+    """A free name, of the kind that the weights came in."""
     origin = subject.network.model._origin
-    own = [Path(name).suffix.lower() for name in (origin.name, *origin.files)]
-    return "repaired" + next((suffix for suffix in own if suffix in origin.suffixes), "".join(origin.suffixes[:1]))
+    own = [file.suffix.lower() for file in (Path(origin.name), *origin.files)]
+    suffix = next((suffix for suffix in own if suffix in origin.suffixes), "".join(origin.suffixes[:1]))
+    names = (f"repaired{f'-{number}' if number > 1 else ''}{suffix}" for number in itertools.count(1))
+    return next(name for name in names if not Path(name).exists())

@@ -1,0 +1,41 @@
+# A model's gate. Copy this to .github/workflows/, and change the paths and the limits.
+# The files are those of docs/tutorial.md. `baseline` is the run folder of an earlier `neurofault check --out baseline`.
+#
+# Set the repository variable NEUROFAULT_URL to neurofault's git URL, ending in @COMMIT so that the gate stays the same.
+# If your repository holds a checkout of neurofault instead, install that: pip install ./neurofault
+name: neurofault
+
+on: pull_request
+
+permissions:
+  contents: read
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Install
+        env:
+          NEUROFAULT_URL: ${{ vars.NEUROFAULT_URL }}
+        # Add the extras that your model and data need, as in neurofault[onnx,audio].
+        run: pip install "neurofault @ git+$NEUROFAULT_URL"
+      - name: Search for new failures
+        run: >-
+          neurofault check model.py:Net test.npz --weights weights.pt
+          --baseline baseline --min-accuracy 0.9 --max-broken 0.45
+          --out gate --junit gate/check.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Replay known failures
+        if: ${{ !cancelled() }}
+        run: >-
+          neurofault replay model.py:Net baseline --weights weights.pt --min-accuracy 0.5
+          --junit gate/replay.xml --markdown "$GITHUB_STEP_SUMMARY"
+      - name: Keep the report
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: neurofault-report
+          path: gate/

@@ -1,0 +1,127 @@
+"""Runs the code that readers will copy."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import yaml
+from support import ROOT, digits
+
+import neurofault as nf
+from neurofault.cli.main import main
+from neurofault.formats.models import save_model
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
+    return [(language, code) for language, code in found if language in languages]
+
+
+def command(line):
+    program, *arguments = shlex.split(os.path.expandvars(line), comments=True)
+    assert program == "neurofault"
+    return main(arguments)
+
+
+def follow(page):
+    """As a reader would: a Python block that opens with a file's name is saved, and all others are run."""
+    steps = blocks(page, "python", "sh")
+    assert steps
+    for language, code in steps:
+        if name := re.match(r"# (\w+\.py)\n", code):
+            Path(name[1]).write_text(code)
+        elif language == "python":
+            exec(compile(code, page, "exec"), {})
+        else:
+            for line in code.splitlines():
+                assert command(line) == line.endswith("# exits with 1"), line
+
+
+@pytest.fixture(scope="module")
+def tutorial(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tutorial")
+    with chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        patch.delitem(sys.modules, "model", raising=False)
+        follow("docs/tutorial.md")
+        del sys.modules["model"]
+    return folder
+
+
+@pytest.fixture
+def project(tutorial, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(tutorial, tmp_path / "project"))
+
+
+def test_the_tutorial_follows_the_advice_of_its_own_report(tutorial):
+    advice = re.search(r'"next_command": "(.*)"', (tutorial / "baseline/result.json").read_text())[1]
+    assert any(code.startswith(advice) for _, code in blocks("docs/tutorial.md", "sh"))
+    assert all((tutorial / name).is_file() for name in ("run/report.html", "from-python/report.html", "curve.png"))
+
+
+def test_the_page_on_the_gate(project):
+    follow("docs/ci.md")
+    assert Path("check.md").read_text().startswith("### neurofault check: passed")
+
+
+VERSIONS = pytest.mark.parametrize(("weights", "passes"), [("repaired.pt", True), ("weights.pt", False)])
+
+
+@VERSIONS
+def test_the_pytest_example_passes_the_repaired_model_alone(project, weights, passes):
+    Path(weights).replace("weights.pt")
+    test = shutil.copy(ROOT / "examples/test_model.py", f"test_example_{passes}.py")
+    outcomes = []
+
+    class Recorder:
+        def pytest_runtest_logreport(self, report):
+            outcomes.extend([report.passed] if report.when == "call" else [])
+
+    pytest.main([test, "--import-mode=importlib", "-p", "no:cacheprovider", "--tb=line"], [Recorder()])
+    assert outcomes == [passes, passes]
+
+
+@VERSIONS
+def test_the_workflow_passes_the_repaired_model_alone(project, monkeypatch, weights, passes):
+    Path(weights).replace("weights.pt")
+    steps = yaml.safe_load((ROOT / "examples/neurofault.yml").read_text())["jobs"]["gate"]["steps"]
+    lines = [step["run"] for step in steps if step.get("run", "").startswith("neurofault")]
+    for number, line in enumerate(lines):
+        summary = Path(f"summary{number}")
+        summary.touch()
+        monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+        assert command(line) == (0 if passes else 1)
+        assert summary.read_text().splitlines()[0].endswith("passed" if passes else "failed")
+    kept = Path(steps[-1]["with"]["path"])
+    assert (kept / "report.html").is_file()
+    assert [ElementTree.parse(file).find(".//failure") is None for file in kept.glob("*.xml")] == [passes, passes]
+
+
+def test_the_readme_python(tmp_path, monkeypatch):
+    code = [code for _, code in blocks("README.md", "python")]
+    if not code:
+        pytest.skip("the README has no Python")
+    monkeypatch.chdir(tmp_path)
+    # The demo takes long, so a small network with the same kind of fault stands in for its files.
+    x, y = digits()
+    model = nf.train("lenet1", nf.Data(x[:2000], y[:2000]), epochs=3).model
+    layer = next(part for part in model.module.modules() if hasattr(part, "kernel_size") and hasattr(part, "weight"))
+    layer.weight.data[0] *= -2
+    save_model(model, Path("demo/faulty.safetensors"), force=False)
+    np.savez("demo/digits.npz", x=x[2000:2400], y=y[2000:2400])
+    names = {}
+    for block in code:
+        exec(compile(block, "README.md", "exec"), names)
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "ci.md", "run-folder.md"])
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text(encoding="utf-8"))
+    assert [link for link in links if not (ROOT / "docs" / link).exists()] == []
