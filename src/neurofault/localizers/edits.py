@@ -15,7 +15,7 @@ from neurofault.core.layers import Layer
 from neurofault.core.model import Weights
 from neurofault.core.network import Network
 
-DAMPING = 0.3  # as a share of the mean variance; it keeps a refit out of directions that the inputs hardly take
+DAMPING = 0.02  # as a share of the total variance; a refit would overfit in directions that the inputs hardly take
 PATCHES = 2048
 WIDEST = 2048  # a layer with more inputs per neuron is only rescaled: whitening costs their cube
 
@@ -33,7 +33,7 @@ class Metric:
         return (steps @ self.whitening if slot == 0 and self.whitening is not None else steps) * self.units[slot]
 
 
-def metrics(network: Network, x: Tensor, places: Collection[int]) -> dict[int, Metric]:
+def metrics(network: Network, x: Tensor, places: Collection[int], damping: float = DAMPING) -> dict[int, Metric]:
     """Of the given layers, from their inputs on `x`."""
     layers = network.anatomy.layers
     samples: dict[int, list[Tensor]] = {place: [] for place in places}
@@ -44,7 +44,8 @@ def metrics(network: Network, x: Tensor, places: Collection[int]) -> dict[int, M
             samples[place].append(_patches(layers[place], call, wanted))
 
     network.in_batches(len(x), lambda part: network.run(x[part], observe=observe)[0])
-    return {place: _metric(network, layers[place], torch.cat(seen).float()) for place, seen in samples.items() if seen}
+    seen = {place: torch.cat(patches).float() for place, patches in samples.items() if patches}
+    return {place: _metric(network, layers[place], patches, damping) for place, patches in seen.items()}
 
 
 def _patches(layer: Layer, call: ops.Operands, count: int) -> Tensor:
@@ -61,13 +62,13 @@ def _patches(layer: Layer, call: ops.Operands, count: int) -> Tensor:
     return x[tuple(places)].flatten(1)
 
 
-def _metric(network: Network, layer: Layer, patches: Tensor) -> Metric:
+def _metric(network: Network, layer: Layer, patches: Tensor, damping: float) -> Metric:
     rows = [slot.rows(network.parameters[slot.parameter]).float() for slot in layer.slots]
     power, whitening = float(patches.square().mean().clamp_min(1e-20)), None
     strength = rows[0].norm(dim=1) * power**0.5
     if layer.kind in ("dense", "convolution") and patches.shape[1] == rows[0].shape[1] <= WIDEST:
         moment = patches.T @ patches / len(patches)
-        variances, axes = torch.linalg.eigh(moment / power + DAMPING * torch.eye(len(moment), device=moment.device))
+        variances, axes = torch.linalg.eigh(moment / power + damping * len(moment) * torch.eye(len(moment)).to(moment))
         whitening = axes * variances.rsqrt() @ axes.T
         strength = (patches @ rows[0].T).square().mean(0).sqrt()
     typical = float(strength.median()) or float(strength.max()) or 1.0

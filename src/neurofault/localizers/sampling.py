@@ -9,7 +9,7 @@ from neurofault.core.network import Network
 from neurofault.core.subject import Subject
 from neurofault.localizers.ranking import Focus
 
-TEMPERATURES = (1.3, 1.0, 0.75, 0.55, 0.4, 0.28, 0.2, 0.12)  # as shares of the model's own
+TEMPERATURES = 8
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,11 @@ class Sample:
 
 
 def weighted(subject: Subject, rows: np.ndarray, weight: np.ndarray | None = None) -> Sample:
-    """The temperatures lie around the one at which the model is as sure as it is right, and none is below 1."""
+    """The temperatures run from 1 to just past the one at which the model is as sure as it is right."""
     outcome, weight = subject.outcome, np.full(len(rows), 1 / len(rows)) if weight is None else weight
-    grid = np.geomspace(1, 1000, 40)
+    grid = np.geomspace(1, 30, 30)
     own = grid[np.logaddexp(0, outcome.margin[:5000, None] / grid).sum(0).argmin()]
-    temperatures = np.unique(np.maximum(own * np.array(TEMPERATURES), 1))
+    temperatures = np.geomspace(1, 1.3 * own, TEMPERATURES)
     return Sample(*subject.batch(rows), *map(subject.network.tensor, (weight, ~outcome.passed[rows], temperatures)))
 
 

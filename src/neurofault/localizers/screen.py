@@ -45,17 +45,26 @@ def _backward(
     return torch.cat(values), torch.cat(by_gate), sums, power
 
 
+def _squares(network: Network, sums: dict[tuple[int, int], Tensor]) -> Tensor:
+    anatomy, total = network.anatomy, torch.zeros(network.anatomy.neurons, device=network.device)
+    for (place, number), rows in sums.items():
+        total[anatomy.starts[place] + anatomy.layers[place].slots[number].first :][: len(rows)] += rows.square().sum(1)
+    return total
+
+
+def leverage(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Tensor:
+    """Grows with how much a step of one length on the neuron's weights lowers the loss."""
+    sums = _backward(network, sample, network.batch_size, metrics, lambda out, part: part.loss(network, out))[2]
+    return _squares(network, sums)
+
+
 def of_failures(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
     """Where the loss points."""
-    anatomy, size = network.anatomy, min(max(len(sample.y) // GROUPS, 1), network.batch_size)
+    size = min(max(len(sample.y) // GROUPS, 1), network.batch_size)
     _, gate, sums, power = _backward(network, sample, size, metrics, lambda out, part: part.loss(network, out))
-    agreement = torch.zeros_like(power)
-    for (place, number), rows in sums.items():
-        first = anatomy.starts[place] + anatomy.layers[place].slots[number].first
-        agreement[first:][: len(rows)] += rows.square().sum(1)
     return {
         # The gradients of separate groups of inputs for the neuron's weights point the same way.
-        "agreement": agreement / power.clamp_min(1e-30),
+        "agreement": _squares(network, sums) / power.clamp_min(1e-30),
         # Turning the neuron down would help the failures; or turning it up or down would help all inputs.
         "harm": gate[sample.failed].sum(0),
         "pull": gate.sum(0).abs() / gate.norm(dim=0).clamp_min(1e-30),

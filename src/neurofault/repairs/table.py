@@ -24,7 +24,7 @@ class Neurons(Remedy):
     costs = "a few localizations"
     choose_for = "a broken neuron, a backdoor, one confusion"
 
-    top: int = option(5, "the most neurons to change", least=1)
+    top: int = option(16, "the most neurons to change", least=1)
     localizer: str = option("refit", "supplies the ranking", choices=tuple(LOCALIZERS))
     ranking: Any = None  # a Ranking, or (layer, index) pairs, in place of the localizer's
 
