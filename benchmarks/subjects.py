@@ -82,3 +82,9 @@ def as_tensor(pixels: np.ndarray) -> torch.Tensor:
     """Stored images as (rows, channels, height, width) from 0 to 1."""
     x = torch.tensor(pixels) / 255
     return x[:, None] if x.ndim == 3 else x if x.shape[1] == 3 else x.permute(0, 3, 1, 2)
+
+
+def predictions(source: nf.Model, pixels: np.ndarray) -> np.ndarray:
+    bare = Bare(source)
+    with torch.no_grad():
+        return torch.cat([bare(part).argmax(1) for part in as_tensor(pixels).split(128)]).numpy()

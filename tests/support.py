@@ -9,6 +9,8 @@ import pytest
 import torch
 from torch import nn
 
+import neurofault as nf
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public models and data in ../shared")
@@ -57,3 +59,17 @@ def small():
     module = Small()
     module.load_state_dict(_small_state())
     return module.eval()
+
+
+def unseen(rows=2000):
+    """Digits that `small` was not trained on."""
+    return nf.Data(*(part[:rows] for part in digits()))
+
+
+def answers(module, x):
+    return module(torch.tensor(x[:, None]) / 255).argmax(1).numpy()
+
+
+def accuracy(module):
+    data = unseen()
+    return (answers(module, data.x) == data.y).mean()

@@ -142,9 +142,8 @@ class ShapleyValues(Result):
         }
 
     def _sentences(self) -> list[str]:
-        return [
-            f"Shapley values for {len(self.values)} pairs. Their sums are a median {np.median(self.gap):.1%} off the required ones."
-        ]
+        gap = np.median(self.gap)
+        return [f"Shapley values for {len(self.values)} pairs. Their sums are a median {gap:.1%} off the required."]
 
     def _rows(self) -> list[Json]:
         mean = self.values.mean(0)

@@ -21,7 +21,7 @@ from neurofault.localizers.screen import leverage
 from neurofault.localizers.trials import Trials
 
 HOLD, PULL = 10.0, 3.0  # in `realign`, the weights of keeping the passes' outputs and of moving the failures'
-RATE=0.3
+RATE = 0.3
 Loss = Callable[[Tensor, slice], Tensor]  # of the outputs on a slice of a sample
 
 
@@ -114,9 +114,7 @@ class Fitter:
 
         return loss
 
-    def _fit(
-        self, edits: list[Edit], sample: Sample, loss: Loss, length: int, rate: float
-    ) -> Fit:
+    def _fit(self, edits: list[Edit], sample: Sample, loss: Loss, length: int, rate: float) -> Fit:
         count = -(-len(sample.y) // min(self.work.rows, self.network.batch_size))
         parts = [slice(part, None, count) for part in range(count)]
         names = list(dict.fromkeys(name for edit in edits for name in edit.names))

@@ -128,7 +128,8 @@ def run(job: Job, held: Subject, settings: Remedy) -> tuple[Repair, Patch]:
     too_costly = focus.label is not None and shares["before"] - shares["after"] > job.max_drop
     improved = bool(patch.weights) and luck(fixed, spoiled) < LUCK and not too_costly
 
-    record = f"it fixes {fixed} of {wrong.sum()} failures and adds {spoiled}, and accuracy goes from {shares['before']:.2%} to {shares['after']:.2%}"
+    record = f"it fixes {fixed} of {wrong.sum()} failures and adds {spoiled}"
+    record += f", and accuracy goes from {shares['before']:.2%} to {shares['after']:.2%}"
     if settings.against_perturbation:
         record += f"; under a fresh search, from {shares['robust_before']:.1%} to {shares['robust_after']:.1%}"
     what = "Refitting " + ", ".join(map(str, patch.neurons)) if patch.neurons else "Training all weights"
@@ -138,7 +139,8 @@ def run(job: Job, held: Subject, settings: Remedy) -> tuple[Repair, Patch]:
     if not patch.weights:
         verdict = "There is nothing to repair: the data has too few failures, or too few passes, to fit on."
     result = Repair(
-        before=shares["before"], after=shares["after"], repair_rate=shares["repair_rate"], break_rate=shares["break_rate"],
+        before=shares["before"], after=shares["after"],
+        repair_rate=shares["repair_rate"], break_rate=shares["break_rate"],
         robust_before=shares.get("robust_before"), robust_after=shares.get("robust_after"),
         intervals={name: interval(*count) for name, count in counts.items()}, held_out=len(held),
         neurons=tuple((n.layer, n.index) for n in patch.neurons), improved=improved, verdict=verdict,

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+import torch
+from cli import tool
+from support import accuracy, small, unseen
+
+import neurofault as nf
+from neurofault.cli.main import main
+from neurofault.core.subject import attach
+from neurofault.lab.faults import KINDS, plant
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fault_changes_the_neurons_that_it_names_and_costs_a_point(kind):
+    with attach(nf.Model(small()), unseen()) as subject:
+        fault = plant(subject, kind, np.random.default_rng(0))
+    sound, damaged = small().state_dict(), fault.model.module.state_dict()
+    differing = {
+        (name.split(".")[0], index)
+        for name, rows in sound.items()
+        for index, row in enumerate(rows)
+        if not torch.equal(row, damaged[name][index])
+    }
+    assert differing == set(fault.neurons)
+    assert len(fault.neurons) in {"swapped": (2,), "several": (2, 3)}.get(kind, (1,))
+    assert fault.cost == pytest.approx(accuracy(small()) - accuracy(fault.model.module))
+    assert fault.cost >= 0.01
+
+
+def test_the_demo_finds_and_repairs_its_fault_and_leaves_files_to_try(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    result = tool.run("demo --out demo --json", capsys).json
+    planted, repair = result["planted"], result["repair"]
+    assert result["localize"]["suspect"] == {"layer": planted["layer"], "index": planted["index"]}
+    assert repair["after"] - repair["before"] > 0.8 * (planted["accuracy"] - result["accuracy"])
+    assert nf.inspect("demo/faulty.safetensors", "demo/digits.npz").accuracy == result["accuracy"]
+    assert nf.inspect("demo/repaired.safetensors", "demo/digits.npz").accuracy > result["accuracy"]
+    assert main(["demo", "--out", "demo"]) == 2

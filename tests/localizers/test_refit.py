@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from support import accuracy, digits, small, unseen
+from torch import nn
+
+import neurofault as nf
+
+
+def flipped(layer, index):
+    module = small()
+    getattr(module, layer).weight.data[index] *= -3
+    return module
+
+
+@pytest.mark.parametrize("layer", ["conv", "fc"])
+def test_the_neuron_whose_damage_costs_most_is_named_with_evidence(layer):
+    index = min(range(4), key=lambda index: accuracy(flipped(layer, index)))
+    ranking = nf.localize(flipped(layer, index), unseen(), top=3)
+    assert (ranking.suspect.layer, ranking.suspect.index) == (layer, index)
+    assert ranking.suspect.measures["fixes"] > 0.4
+    assert f"fixes {ranking.suspect.measures['fixes']:.0%} of" in ranking.verdict
+    assert len(ranking.neurons) == 3
+
+
+def test_no_neuron_of_a_sound_model_is_accused():
+    ranking = nf.localize(small(), unseen())
+    assert ranking.suspect is None
+    assert ranking.verdict.startswith("No neuron stands out")
+
+
+def test_wrong_labels_are_not_blamed_on_a_neuron():
+    x, y = (part[:2000].copy() for part in digits())
+    y[::5] = np.random.default_rng(0).integers(10, size=400)
+    assert nf.localize(small(), (x, y)).suspect is None
+
+
+@pytest.mark.parametrize(("focus", "index"), [({"only_class": 0}, 0), ({"confusion": "2:3"}, 2)])
+def test_a_class_or_a_confusion_picks_its_own_fault_of_two(focus, index):
+    """Each hidden neuron copies one input and speaks for one class. Those of the classes 0 and 2 are too weak."""
+    module, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4, bias=False)), torch.rand(1500, 4)
+    module[0].weight.data, module[2].weight.data = torch.diag(torch.tensor([0.6, 1, 0.6, 1])), 20 * torch.eye(4)
+    module[0].bias.data[:] = 0
+    assert nf.localize(module, (x, x.argmax(1)), **focus).neurons[0].index == index
+
+
+def test_a_regression_has_its_broken_neuron_found():
+    module, x = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 1)), torch.rand(600, 5)
+    y, index = module(x).detach(), int(module[2].weight.abs().argmax())
+    module[0].weight.data[index] *= -1
+    tolerance = float((module(x) - y).detach().abs().median())
+    assert nf.localize(nf.Model(module, tolerance=tolerance), (x, y)).neurons[0].index == index
