@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import linprog
-from support import SHARED, needs_shared, small, unseen
+from support import SHARED, answers, needs_shared, small, unseen
 from torch import nn
 
 import neurofault as nf
@@ -16,7 +16,7 @@ from neurofault.generators.table import DeepFault
 
 def synthesized(model, data, rows, **options):
     settings = DeepFault(**options)
-    with attach(model, data) as subject:
+    with attach(model, nf.Data(np.float32(data.x) / 255, data.y)) as subject:  # floats, so that nothing is rounded
         search = Search(subject.network, subject.shard(rows), Reach(distance=0.1))
         change = deepfault.search(search, settings, deepfault.prepare(subject, settings))
         return (search.x + search.project(search.everyone, change)).numpy()
@@ -35,8 +35,9 @@ def test_deepfault_synthesizes_what_the_authors_code_does(name, label):
 
 
 def test_deepfault_is_algorithm_2_run_neuron_by_neuron_with_each_seeds_own_class():
-    module, data, rows = small(), unseen(600), np.arange(6)
-    for row, ours in zip(rows, synthesized(module, data, rows, measure="tarantula", top=3, step=2), strict=True):
+    module, data = small(), unseen(600)
+    rows = np.flatnonzero(np.isin(data.y, data.y[answers(module, data.x) != data.y]))[:6]
+    for row, ours in zip(rows, synthesized(nf.Model(module), data, rows, measure="tarantula", top=3, step=2), strict=True):
         x = (torch.tensor(data.x[row]) / 255).requires_grad_()
         maps = module.conv(x[None, None])
         values = {"conv": maps.mean((0, 2, 3)), "fc": module.fc(nn.functional.max_pool2d(maps.relu(), 2).flatten())}

@@ -85,7 +85,7 @@ class Tap(TorchFunctionMode):
             return self._arrive(func(*args, **kwargs), place, 0, name, args)
         for arg in args[:3] if self.pending else ():
             if id(arg) in self.pending:
-                return self._step(arg, name, func, args, kwargs)
+                return self._step(self.pending[id(arg)][0], name, func, args, kwargs)
         return func(*args, **kwargs)
 
     def _layer(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> int | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from neurofault.core.network import log_odds
-from neurofault.generators.judge import WITH_GRADIENT, Search
+from neurofault.generators.judge import WITH_GRADIENT, Objective, Search
 from neurofault.generators.table import Rivals
 from neurofault.metrics.transforms import per_row
 
@@ -16,6 +16,8 @@ MOMENTUM = 0.6
 LAST_STEP = 0.1  # as a share of the distance
 WINDOW = 3  # the steps over which a search's pace is taken
 HOPE = 0.5  # the share of that pace that it is expected to keep up
+NEAR = 0.05  # it goes on if it would end this close, as a share of the spread of the seed's scores
+SPREAD = 20.0  # scores that spread less are scaled up, or the log-odds would weigh harmless classes like the leader
 
 
 def heading(search: Search, gradient: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,6 +26,10 @@ def heading(search: Search, gradient: Tensor, velocity: Tensor) -> tuple[Tensor,
     if search.reach.norm == "linf":
         return velocity.sign(), velocity
     return velocity / per_row(search.size(velocity).clamp_min(1e-30), velocity), velocity
+
+
+def _toward(rival: Tensor, sharpness: Tensor) -> Objective:
+    return lambda scores, _, part: log_odds(scores * sharpness[part, None], rival[part])
 
 
 def search(search: Search, settings: Rivals, plan: None) -> Tensor:
@@ -35,6 +41,9 @@ def search(search: Search, settings: Rivals, plan: None) -> Tensor:
     final = torch.zeros_like(search.x)
     start = search.evaluate(search.everyone, final)
     best_loss = start.loss
+    finite = start.scores.where(start.scores.isfinite(), start.scores.amax(1, keepdim=True))
+    spread = finite.amax(1) - finite.amin(1)
+    sharpness = (SPREAD / spread.clamp_min(1e-12)).clamp_min(1)
     rival = start.scores.scatter(1, search.label[:, None], -torch.inf).topk(count, 1).indices.flatten()
     who = search.everyone.repeat_interleave(count)
     change, velocity = final[who], final[who]
@@ -42,7 +51,7 @@ def search(search: Search, settings: Rivals, plan: None) -> Tensor:
 
     for step in range(steps + 1):
         climbing = step < steps
-        seen = search.evaluate(who, change, (lambda s, _, part, r=rival: log_odds(s, r[part])) if climbing else None)
+        seen = search.evaluate(who, change, _toward(rival, sharpness[who]) if climbing else None)
         merit = seen.loss.where(seen.failing < 0, torch.inf)
         best_loss = best_loss.scatter_reduce(0, who, merit, "amax")
         last = torch.arange(len(who), device=who.device).where(merit >= best_loss[who], -1)
@@ -54,7 +63,7 @@ def search(search: Search, settings: Rivals, plan: None) -> Tensor:
         lead = seen.scores.gather(1, rival[:, None])[:, 0] - seen.scores.scatter(1, rival[:, None], -torch.inf).amax(1)
         best = lead.maximum(history[:, -1])
         pace = (best - history[:, 0]) / WINDOW
-        near = 0.05 * (start.scores.amax(1) - start.scores.amin(1))[who]
+        near = NEAR * spread[who]
         going = ~search.known[0, who, rival] & (best + near + HOPE * pace * (steps - step) > 0)
         if budget is not None:  # the likeliest rivals of a seed come first
             ahead = going.cumsum(0)

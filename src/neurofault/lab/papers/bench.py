@@ -41,7 +41,7 @@ def _digest(*parts: Any) -> str:
 
 
 def _content(data: Data) -> str:
-    return hashlib.sha256(np.ascontiguousarray(data.x).tobytes() + data.y.tobytes()).hexdigest()  # type: ignore[arg-type]
+    return hashlib.sha256(np.ascontiguousarray(data.x).tobytes() + data.y.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """DeepFault's evaluation (section 5 and the appendix): its tables, and the rule by which each claim is judged."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import permutations
 
@@ -26,7 +27,7 @@ def _guided(inputs: DataFrame) -> DataFrame:
     return inputs[inputs.measure != "random"]
 
 
-def _tests(inputs: DataFrame, pairs: list[tuple[str, ...]]) -> DataFrame:
+def _tests(inputs: DataFrame, pairs: Sequence[tuple[str, ...]]) -> DataFrame:
     """A measure is better when its inputs have the higher loss, or the lower accuracy."""
     rows = []
     for (network, k), group in inputs.groupby(["network", "k"], sort=False):

@@ -58,7 +58,7 @@ def _sweep(subject: Subject, tops: Sequence[int], steps: Sequence[float], per_cl
             each = driver.find(subject, settings, Reach(distance=DISTANCE), rows, order[:, :k], finals=True).per_seed
             seconds, own = (time.perf_counter() - started) / len(rows), order[subject.y[rows]]
             rose = np.take_along_axis(values(network, network.decode(each["final"])).cpu().numpy() > before, own, 1)
-            trial = {name: each[name] for name in ("loss", "correct", "l1", "l2", "linf", "raised")}
+            trial: Json = {name: each[name] for name in ("loss", "correct", "l1", "l2", "linf", "raised")}
             trial |= {f"top {most}": rose[:, :most].mean(1) for most in tops}
             trial |= {"depth": anatomy.depth[own[:, :k]].mean(1) + 1, "seconds": np.full(len(rows), seconds)}
             layers = np.bincount(anatomy.depth[order[ranked, :k]].ravel(), minlength=len(anatomy.layers))

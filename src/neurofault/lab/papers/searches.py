@@ -47,7 +47,7 @@ def _options(method: str, size: Size) -> dict[str, Any]:
 def _count(bench: Bench, on: Loaded, method: str, **changed: Any) -> Json:
     """Counts are per 1,000 seeds, as in the paper's tables."""
     data = on.specimen.data
-    settings = (
+    settings: Json = (
         {"method": method, "distance": DISTANCE[data], "seeds": on.size.seeds} | _options(method, on.size) | changed
     )
 
@@ -64,7 +64,7 @@ def _count(bench: Bench, on: Loaded, method: str, **changed: Any) -> Json:
         "broken": cell["broken"],
         "into target": into,
     }
-    row = {"model": on.specimen.label, "network": on.specimen.name, "fault": on.specimen.fault, "method": method}
+    row: Json = {"model": on.specimen.label, "network": on.specimen.name, "fault": on.specimen.fault, "method": method}
     row |= {"seeds": seeds} | {name: 1000 * int(count) / max(seeds, 1) for name, count in counts.items()}
     return row | {"queries a seed": int(cell["queries"]) / max(seeds, 1), "seconds": float(cell["seconds"])}
 
