@@ -88,3 +88,7 @@ def predictions(source: nf.Model, pixels: np.ndarray) -> np.ndarray:
     bare = Bare(source)
     with torch.no_grad():
         return torch.cat([bare(part).argmax(1) for part in as_tensor(pixels).split(128)]).numpy()
+
+
+def accuracy(source: nf.Model, rows: nf.Data) -> float:
+    return (predictions(source, rows.x) == rows.y).mean()

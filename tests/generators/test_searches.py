@@ -37,7 +37,9 @@ def test_deepfault_synthesizes_what_the_authors_code_does(name, label):
 def test_deepfault_is_algorithm_2_run_neuron_by_neuron_with_each_seeds_own_class():
     module, data = small(), unseen(600)
     rows = np.flatnonzero(np.isin(data.y, data.y[answers(module, data.x) != data.y]))[:6]
-    for row, ours in zip(rows, synthesized(nf.Model(module), data, rows, measure="tarantula", top=3, step=2), strict=True):
+    for row, ours in zip(
+        rows, synthesized(nf.Model(module), data, rows, measure="tarantula", top=3, step=2), strict=True
+    ):
         x = (torch.tensor(data.x[row]) / 255).requires_grad_()
         maps = module.conv(x[None, None])
         values = {"conv": maps.mean((0, 2, 3)), "fc": module.fc(nn.functional.max_pool2d(maps.relu(), 2).flatten())}

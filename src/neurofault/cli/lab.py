@@ -66,7 +66,9 @@ def _train(options: dict[str, Any]) -> int:
 
     as_json = options.pop("json", False)
     decoding = {name: options.pop(name) for name in DECODING if name in options}
-    rows: dict[str, Any] = {"split": "train"} | {name: options.pop(name) for name in ("split", "limit", "labels") if name in options}
+    rows: dict[str, Any] = {"split": "train"} | {
+        name: options.pop(name) for name in ("split", "limit", "labels") if name in options
+    }
     with redirect_stdout(sys.stderr):
         if "holdout" in options:
             options["holdout"] = nf.load_data(options["holdout"], **decoding)

@@ -16,12 +16,13 @@ from neurofault.core.tail import Tail
 from neurofault.localizers.edits import DAMPING, Edit, descend, metrics
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.refit import Work
-from neurofault.localizers.sampling import Sample, draw
+from neurofault.localizers.sampling import draw
 from neurofault.localizers.screen import leverage
 from neurofault.localizers.trials import Trials
+from neurofault.metrics.transforms import per_row
+from neurofault.repairs.marks import Marks
 
-HOLD, PULL = 10.0, 3.0  # in `realign`, the weights of keeping the passes' outputs and of moving the failures'
-RATE = 0.3
+SOFT = 2.0  # the temperature at which `realign` compares outputs
 Loss = Callable[[Tensor, slice], Tensor]  # of the outputs on a slice of a sample
 
 
@@ -43,6 +44,20 @@ class Fit:
 
     def weights(self, factor: float = 1.0) -> Weights:
         return _weights(self.edits, [[factor * offset for offset in edit.offsets] for edit in self.edits])
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Inputs, and the probabilities that they should have: those that the model gives them without a mark."""
+
+    x: Tensor
+    y: Tensor
+    wanted: Tensor
+    marked: Tensor
+
+    def loss(self, out: Tensor, part: slice = slice(None)) -> Tensor:
+        soft = (out.clamp_min(-1e4) / SOFT).log_softmax(1)
+        return torch.nn.functional.kl_div(soft, self.wanted[part], reduction="batchmean")
 
 
 class Fitter:
@@ -70,7 +85,7 @@ class Fitter:
         guide.known = Outcome(first.label, first.predicted, np.maximum(first.margin, latest.margin), first.loss)
         sample = draw(guide, self.focus, rows, 16 * self.work.rows, self.rng)
         copies = [edit.subset([0]) for edit in edits]
-        return self._fit(copies, sample, lambda out, part: sample[part].loss(self.network, out), 5, 0.1 * pace)
+        return self._fit(copies, sample.x, lambda out, part: sample[part].loss(self.network, out), 5, 0.1 * pace)
 
     def strongest(self, rows: np.ndarray, count: int) -> list[int]:
         """The neurons with which `realign` gets furthest."""
@@ -78,47 +93,28 @@ class Fitter:
         measured = metrics(network, sample.x[~sample.failed], network.all_layers, DAMPING / 20)
         return network.anatomy.best(leverage(network, sample, measured).cpu().numpy(), count).tolist()
 
-    def realign(self, numbers: Sequence[int], rows: np.ndarray) -> Fit:
-        """Gives failures the outputs that passes of their class have, while passes keep theirs.
+    def lesson(self, marks: Marks, rows: np.ndarray) -> Lesson:
+        """Four parts alike in size: passes, blends of passes, and twice the passes with marks pasted on."""
+        network = self.network
+        x, y = self.subject.batch(self.rng.permutation(rows[self.subject.outcome.passed[rows]])[: 4 * self.work.rows])
+        # Blends stand for the clean inputs that the data lacks, on which the outputs should stay as well.
+        blends = x.lerp(x.roll(1, 0), per_row(network.tensor(self.rng.random(len(x)) / 2), x))
+        own, blended = network.logits(x), network.logits(blends)
+        inputs = torch.cat([x, blends, marks.paste(x, self.rng), marks.paste(x, self.rng)])
+        order = network.tensor(self.rng.permutation(len(inputs)))
+        wanted = (torch.cat([own, blended, own, own]) / SOFT).softmax(1)
+        return Lesson(inputs[order], y.repeat(4)[order], wanted[order], order >= 2 * len(x))
 
-        Steps favour the directions that no passing input takes, so they can be long and still break little.
-        """
-        sample = draw(self.subject, self.focus, rows, 16 * self.work.rows, self.rng)
-        edits = self._edits(numbers, sample.x[~sample.failed], DAMPING / 20)
-        return self._fit(edits, sample, self._misalignment(sample), 10, RATE)
+    def realign(self, numbers: Sequence[int], lesson: Lesson) -> Fit:
+        """Steps favour the directions that no clean input takes, so they can be long and still break little."""
+        edits = self._edits(numbers, lesson.x[~lesson.marked], DAMPING / 20)
+        return self._fit(edits, lesson.x, lesson.loss, 10, 0.3)
 
-    def misalignments(self, fits: Sequence[Fit], rows: np.ndarray) -> list[float]:
-        """What `realign` lowers, for each fit on the same sample of the rows."""
-        sample = draw(self.subject, self.focus, rows, 4 * self.work.rows, self.rng)
-        loss = self._misalignment(sample)
-        return [float(loss(self.network.logits(sample.x, fit.weights()), slice(None))) for fit in fits]
-
-    def _misalignment(self, sample: Sample) -> Loss:
-        network, failed = self.network, sample.failed
-        wanted = network.logits(sample.x).clamp_min(-1e4)
-        weight = torch.where(failed, PULL / failed.sum(), HOLD / (~failed).sum())
-        if network.regression:
-            wanted = sample.y.where(failed[:, None], wanted)
-        else:
-            members = torch.nn.functional.one_hot(sample.y, network.classes) * ~failed[:, None]
-            counts = members.sum(0)[sample.y]
-            typical = (members.T.float() @ wanted)[sample.y] / counts.clamp_min(1)[:, None]
-            wanted, weight = typical.where(failed[:, None], wanted), weight * (counts > 0)
-        spread = wanted.var().clamp_min(1e-12)
-
-        def loss(out: Tensor, part: slice) -> Tensor:
-            apart = out.clamp_min(-1e4) - wanted[part]
-            if network.regression:
-                return apart.square().mean(1) @ weight[part]
-            return sample[part].loss(network, out) + apart.var(1, correction=0) @ weight[part] / spread
-
-        return loss
-
-    def _fit(self, edits: list[Edit], sample: Sample, loss: Loss, length: int, rate: float) -> Fit:
-        count = -(-len(sample.y) // min(self.work.rows, self.network.batch_size))
+    def _fit(self, edits: list[Edit], x: Tensor, loss: Loss, length: int, rate: float) -> Fit:
+        count = -(-len(x) // min(self.work.rows, self.network.batch_size))
         parts = [slice(part, None, count) for part in range(count)]
         names = list(dict.fromkeys(name for edit in edits for name in edit.names))
-        tails = Tail.of_batches(self.network, [sample.x[part] for part in parts], names)
+        tails = Tail.of_batches(self.network, [x[part] for part in parts], names)
 
         def slopes(offsets: list[list[Tensor]], step: int) -> list[Tensor]:
             out = tails[step % count](_weights(edits, offsets))

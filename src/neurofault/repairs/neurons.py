@@ -1,7 +1,7 @@
 """Refits a few neurons, in one of two ways; rows that neither was fitted on choose between them.
 
 `restore` suits broken neurons: it takes the ranking's best, then the next best, for as long as that helps.
-`realign` suits failures that are inputs of a kind of their own, as a backdoor's are.
+`realign` suits failures that carry a mark, as a backdoor's do: it makes the neurons blind to the mark.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from neurofault.localizers.ranking import Focus, Neuron, Ranking, neuron
 from neurofault.localizers.sampling import split
 from neurofault.localizers.table import LOCALIZERS
 from neurofault.metrics.statistics import luck
+from neurofault.repairs import marks
 from neurofault.repairs.fitting import Fit, Fitter
 from neurofault.repairs.job import Job, Patch, patched
 from neurofault.repairs.table import Neurons
@@ -49,19 +50,45 @@ def mend(job: Job, settings: Neurons) -> Patch:
         if not fresh or not _helps(focus, best, more := fitter.restore(best.edits + fresh, rows, best.outcome), check):
             break
         best = more
-    numbers = fitter.strongest(rows, settings.top) if given is None else given[: settings.top]
-    if focus.label is None and _helps(focus, best, wide := fitter.realign(numbers, rows), check, 0.3):
-        while len(numbers) > 1:
-            fewer = fitter.realign(numbers[: len(numbers) // 2], rows)
-            with_fewer, with_all = fitter.misalignments([fewer, wide], check)
-            if with_fewer > 1.05 * with_all:
-                break
-            wide, numbers = fewer, fewer.numbers
-        best = fitter.realign(numbers, everything)
-    else:
-        best = fitter.restore(best.edits, everything, best.outcome, 0.5)
+    unmarked = None if focus.label is not None else _unmarked(fitter, best, given, settings.top, rows, check)
+    best = unmarked or fitter.restore(best.edits, everything, best.outcome, 0.5)
     weights = best.weights() if focus.label is None else best.weights(_stretch(job, best))
     return Patch(weights, tuple(neuron(anatomy, number, 0.0, "") for number in best.numbers))
+
+
+def _unmarked(
+    fitter: Fitter, restored: Fit, given: list[int] | None, top: int, rows: np.ndarray, check: np.ndarray
+) -> Fit | None:
+    """The fit of `realign`, if the failures carry marks and it does better against them than `restore` did."""
+    subject, network, passed = fitter.subject, fitter.network, fitter.subject.outcome.passed
+
+    def marks_in(rows: np.ndarray) -> marks.Marks | None:
+        failures = fitter.rng.permutation(rows[~passed[rows]])[: max(fitter.work.rows // 4, 8)]
+        return marks.find(subject, failures, rows[passed[rows]], fitter.rng)
+
+    if not passed[check].any() or not (found := marks_in(rows)):
+        return None
+    lesson, exam = fitter.lesson(found, rows), fitter.lesson(found, check)
+    best = fitter.realign(fitter.strongest(rows, top) if given is None else given[:top], lesson)
+    before, after = (network.logits(exam.x, fit.weights()) for fit in (restored, best))
+    right = [(out.argmax(1) == exam.y)[exam.marked].cpu().numpy() for out in (before, after)]
+    # A broken neuron can make some strokes act as marks. Then `restore` fixes most failures, and more than this does.
+    mended = 3 * (restored.outcome.passed & ~passed)[check].sum() > 2 * (~passed[check]).sum()
+    behind = _plainly_better(best.outcome.passed[check], restored.outcome.passed[check])
+    if (mended and behind) or not _plainly_better(*right):
+        return None
+    while len(best.numbers) > 1:
+        fewer = fitter.realign(best.numbers[: len(best.numbers) // 2], lesson)
+        if exam.loss(network.logits(exam.x, fewer.weights())) > 1.05 * exam.loss(after):
+            break
+        best = fewer
+    everything = np.arange(len(subject))
+    return fitter.realign(best.numbers, fitter.lesson(marks_in(everything) or found, everything))
+
+
+def _plainly_better(before: np.ndarray, after: np.ndarray) -> bool:
+    """By a sign test, on which inputs are right."""
+    return luck((after & ~before).sum(), (before & ~after).sum()) < 0.05
 
 
 def _counts(most: int) -> Iterator[int]:
@@ -89,14 +116,14 @@ def _next(subject: Subject, focus: Focus, fit: Fit, rows: np.ndarray, check: np.
         return [trial.edit for trial in refit.trials(now, focus, rows, check, count, 0.25)]
 
 
-def _helps(focus: Focus, fit: Fit, other: Fit, rows: np.ndarray, gain: float = 0.1) -> bool:
-    """The other fit plainly fixes more of the rows than it breaks, or breaks no more and removes `gain` of the loss."""
+def _helps(focus: Focus, fit: Fit, other: Fit, rows: np.ndarray) -> bool:
+    """The other fit plainly fixes more rows than it breaks, or fixes more and removes a tenth of the loss."""
     before, after = fit.outcome, other.outcome
     fixed, broken = ((a.passed & ~b.passed)[rows].sum() for a, b in ((after, before), (before, after)))
     if focus.label is not None and focus.failures(after)[rows].sum() < focus.failures(before)[rows].sum() - broken:
         return True
-    lower = after.loss[rows].sum() < (1 - gain) * before.loss[rows].sum()
-    return luck(fixed, broken) < 0.05 or (fixed > broken and lower)
+    lower = after.loss[rows].sum() < 0.9 * before.loss[rows].sum()
+    return _plainly_better(before.passed[rows], after.passed[rows]) or (fixed > broken and lower)
 
 
 def _stretch(job: Job, fit: Fit) -> float:

@@ -1,0 +1,44 @@
+"""Generators against attacks and noise.
+
+All start from the same first seeds of the test set. The peers are ART's APGD with 100 steps, and its 100-step targeted
+PGD run for each wrong class. They work on floats, while our failures must also survive rounding to 8 bits. Failures
+are counted once per seed and wrong class. `noise` gets as many candidates as the swarm: 2,000 a seed.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+import neurofault as nf
+from benchmarks import peers, subjects
+from benchmarks.figures import Figure, timed
+
+
+def seeds(name: str, count: int) -> nf.Data:
+    data = subjects.data(name, 2 * count)
+    rows = np.flatnonzero(subjects.predictions(subjects.model(name), data.x) == data.y)[:count]
+    return nf.Data(data.x[rows], data.y[rows])
+
+
+def run() -> Iterator[Figure]:
+    for name, count, levels in (("LeNet-5", 200, 25), ("ResNet-20", 32, 1), ("ResNet-20", 32, 2)):
+        model, data, what = subjects.model(name), seeds(name, count), f"{name} at {levels}/255, {count} seeds"
+        given = model, subjects.as_tensor(data.x), data.y, levels / 255
+        nf.generate(model, data, seeds=1)  # imports
+        suite, seconds = timed(partial(nf.generate, model, data, distance=levels / 255, seeds=count))
+        broken, (failures, slow) = peers.apgd(*given), timed(partial(peers.pgd_for_each_class, *given))
+        yield Figure(
+            f"`rivals`, seeds broken: {what}", str(suite.broken), f"APGD {broken}", "as many", suite.broken >= broken
+        )
+        yield Figure("failures", str(suite.failures), f"PGD {failures}", "as many", suite.failures >= failures)
+        ours = f"{seconds:.1f} s, {slow / seconds:.1f}x faster"
+        yield Figure("time", ours, f"PGD {slow:.1f} s", "≥ 10x", slow >= 10 * seconds)
+
+    search = partial(nf.generate, subjects.model("LeNet-5"), seeds("LeNet-5", 100), distance=0.3)
+    swarm, noise = search(method="deepsensor"), search(method="noise", queries=2000)
+    ours = f"{swarm.broken}, {swarm.broken / noise.broken:.2f}x"
+    what = "`deepsensor`, seeds broken: LeNet-5 at 0.3, 100 seeds"
+    yield Figure(what, ours, f"noise {noise.broken}", "≥ 1.5x", swarm.broken >= 1.5 * noise.broken)
+    each = swarm.seconds / 100
+    yield Figure("time for a seed", f"{each:.2f} s", f"noise {noise.seconds / 100:.2f} s", "≤ 1 s", each <= 1)
