@@ -5,7 +5,8 @@ counts if it costs a point of accuracy. Localizers and repairs get the first 2,0
 on the next 3,000. `refit` was developed on the other 5,000, without the kinds noised, swapped and several, and without
 MNIST_3. Where several neurons are damaged, finding one of them counts. A kind is left out for a network if no draw of
 it costs a point, and the dense networks have no biases. The healthy models are those four on each fifth of the test
-set (ResNet-20 on two fifths). Repairs get `--top 5`, run on every third fault, and count as no change if they write no model.
+set (ResNet-20 on two fifths). Repairs get `--top 5`, run on every third fault, and count as no change if they write no
+model. `shapley` takes 25 seeds on ResNet-20.
 """
 
 from collections.abc import Iterator

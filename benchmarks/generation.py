@@ -3,16 +3,25 @@
 All start from the same first seeds of the test set. The peers are ART's APGD with 100 steps, and its 100-step targeted
 PGD run for each wrong class. They work on floats, while our failures must also survive rounding to 8 bits. Failures
 are counted once per seed and wrong class. `noise` gets as many candidates as the swarm: 2,000 a seed.
+
+Steering adds the mean value of five neurons, times a weight, to what `rivals` climbs: the most suspicious for the
+seed's class by Ochiai, or the most excitable by the `shapley` localizer.
 """
 
 from collections.abc import Iterator
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
+import torch
 
 import neurofault as nf
 from benchmarks import peers, subjects
-from benchmarks.figures import Figure, timed
+from benchmarks.figures import Figure, Table, timed
+from neurofault.core.subject import attach
+from neurofault.generators import deepfault
+from neurofault.generators.judge import Objective, Search, Seen
+from neurofault.generators.table import DeepFault
 
 
 def seeds(name: str, count: int) -> nf.Data:
@@ -21,7 +30,40 @@ def seeds(name: str, count: int) -> nf.Data:
     return nf.Data(data.x[rows], data.y[rows])
 
 
-def run() -> Iterator[Figure]:
+def steered(model: nf.Model, data: nf.Data, neurons: np.ndarray, weight: float) -> nf.Suite:
+    """`neurons` has a row of neuron numbers for each class."""
+    evaluate = Search.evaluate
+
+    def with_neurons(search: Search, who: torch.Tensor, change: torch.Tensor, aim: Objective | None = None) -> Seen:
+        own = torch.tensor(neurons)[search.y[who]]
+
+        def both(scores: torch.Tensor, values: torch.Tensor, part: slice) -> torch.Tensor:
+            return aim(scores, values, part) + weight * values.gather(1, own[part]).mean(1)
+
+        return evaluate(search, who, change, aim and both, read=search.network.all_layers)
+
+    with patch.object(Search, "evaluate", with_neurons):
+        return nf.generate(model, data, distance=25 / 255, seeds=None)
+
+
+def steering() -> Table:
+    model, test, data = subjects.model("LeNet-5"), subjects.data("LeNet-5"), seeds("LeNet-5", 200)
+    with attach(model, test) as subject:
+        suspicious, anatomy = deepfault.prepare(subject, DeepFault()), subject.network.anatomy
+    excitable = [anatomy.number(n.layer, n.index) for n in nf.localize(model, test, method="shapley", top=5).neurons]
+    rows = [["`rivals` on LeNet-5, steered by", "weight", "seeds broken", "failures", "queries"]]
+    for name, neurons, weights in (
+        ("nothing", suspicious, (0,)),
+        ("suspicious neurons", suspicious, (0.1, 1)),
+        ("excitable neurons", np.tile(excitable, (10, 1)), (0.1, 1)),
+    ):
+        for weight in weights:
+            suite = steered(model, data, neurons, weight)
+            rows.append([name, str(weight), str(suite.broken), str(suite.failures), f"{suite.queries:,}"])
+    return Table(rows)
+
+
+def run() -> Iterator[Figure | Table]:
     for name, count, levels in (("LeNet-5", 200, 25), ("ResNet-20", 32, 1), ("ResNet-20", 32, 2)):
         model, data, what = subjects.model(name), seeds(name, count), f"{name} at {levels}/255, {count} seeds"
         given = model, subjects.as_tensor(data.x), data.y, levels / 255
@@ -42,3 +84,4 @@ def run() -> Iterator[Figure]:
     yield Figure(what, ours, f"noise {noise.broken}", "≥ 1.5x", swarm.broken >= 1.5 * noise.broken)
     each = swarm.seconds / 100
     yield Figure("time for a seed", f"{each:.2f} s", f"noise {noise.seconds / 100:.2f} s", "≤ 1 s", each <= 1)
+    yield steering()

@@ -1,9 +1,10 @@
 """`neurons` on a natural confusion, and `harden` and `retrain` against an attacker.
 
-The confusion is ResNet-20's commonest in the first 5,000 CIFAR-10 test images, which the repair gets, with
-`--max-drop 0.005`. It is scored on the other 5,000. `harden` and `retrain` get the first 20,000 MNIST training images
-and the distance 0.1. The attacker is ART's PGD, with 40 steps of 0.01 from a random start, on 1,000 test images.
-A repair that is no better on its own held-out side writes no model, and then counts as the model it was given.
+The confusion is ResNet-20's commonest in the first 5,000 CIFAR-10 test images, which the repair gets. It is scored on
+the other 5,000, beside the trade that moving the boundary itself offers there: answering the true class whenever it is
+within a margin of the other. `harden` and `retrain` get the first 20,000 MNIST training images and the distance 0.1.
+The attacker is ART's PGD, with 40 steps of 0.01 from a random start, on 1,000 test images. A repair that is no better
+on its own held-out side writes no model, and then counts as the model it was given.
 """
 
 from collections.abc import Iterator
@@ -36,9 +37,20 @@ def confusion() -> Iterator[Figure | Table]:
     label, taken_for = divmod(int(np.bincount((10 * seen.y + answers)[answers != seen.y]).argmax()), 10)
     before = subjects.predictions(model, unseen.x)
     confused, found = (unseen.y == label) & (before == taken_for), {}
-    for name, (version, count) in with_controls(model, seen, confusion=(label, taken_for), max_drop=0.005).items():
+    versions = with_controls(model, seen, confusion=(label, taken_for))
+    further = nf.repair(model, seen, confusion=(label, taken_for), max_drop=0.025)
+    versions["neurons, `--max-drop 0.025`"] = further.model or model, len(further.neurons)
+    for name, (version, count) in versions.items():
         right = subjects.predictions(version, unseen.x) == unseen.y
         found[name] = right[confused].mean(), 100 * ((before == unseen.y).mean() - right.mean()), count or "all"
+    logits = subjects.logits(model, unseen.x)
+    for margin in (4, 6):
+        right = np.where((before == taken_for) & (logits.max(1) - logits[:, label] < margin), label, before) == unseen.y
+        found[f"boundary moved by {margin}"] = (
+            right[confused].mean(),
+            100 * ((before == unseen.y).mean() - right.mean()),
+            0,
+        )
     fixed, lost, _ = found["neurons"]
     what = f"ResNet-20, class {label} taken for {taken_for}: share of {confused.sum()} unseen failures fixed"
     ours, control = f"{fixed:.0%}, for {lost:.2f} points", f"finetune {found['finetune'][0]:.0%}"

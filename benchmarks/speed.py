@@ -48,7 +48,7 @@ def limit(name: str) -> Callable[[int, int], None]:
     with attach(subjects.model(name), subjects.data(name, 2 * sizes[-1])) as subject:
         x = subjects.as_tensor(subject.shard(np.arange(len(subject))).stored)
     best = [
-        min(3 * sizes, key=lambda size: timed(partial(passes, bare, x, len(x), size, backward))[1])  # noqa: B023
+        min(3 * sizes, key=lambda size: timed(partial(passes, bare, x, len(x), size, backward))[1])
         for backward in (False, True)
     ]
 

@@ -84,10 +84,14 @@ def as_tensor(pixels: np.ndarray) -> torch.Tensor:
     return x[:, None] if x.ndim == 3 else x if x.shape[1] == 3 else x.permute(0, 3, 1, 2)
 
 
-def predictions(source: nf.Model, pixels: np.ndarray) -> np.ndarray:
+def logits(source: nf.Model, pixels: np.ndarray) -> np.ndarray:
     bare = Bare(source)
     with torch.no_grad():
-        return torch.cat([bare(part).argmax(1) for part in as_tensor(pixels).split(128)]).numpy()
+        return torch.cat([bare(part) for part in as_tensor(pixels).split(128)]).numpy()
+
+
+def predictions(source: nf.Model, pixels: np.ndarray) -> np.ndarray:
+    return logits(source, pixels).argmax(1)
 
 
 def accuracy(source: nf.Model, rows: nf.Data) -> float:

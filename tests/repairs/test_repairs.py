@@ -98,3 +98,15 @@ def test_training_against_failures_holds_up_under_arts_attack(options, gain):
 
     repair = nf.repair(small(), rest(), holdout=unseen(200), distance=0.1, **options)
     assert robust(repair.model.module) >= repair.robust_after > robust(small()) + gain
+
+
+def test_a_confusion_is_traded_against_no_more_accuracy_than_allowed():
+    module, held = small(), unseen()
+    before = answers(module, held.x)
+    pair = divmod(int(np.bincount((10 * held.y + before)[before != held.y]).argmax()), 10)
+    x = np.concatenate([np.roll(rest()[0], shift, 2) for shift in (0, 1, -1)])  # shifted, so that some are confused
+    repair = nf.repair(module, (x, np.tile(rest()[1], 3)), holdout=held, confusion=pair, max_drop=0.02)
+    after = answers(repair.model.module, held.x)
+    assert repair.repair_rate == (after == held.y)[(held.y == pair[0]) & (before == pair[1])].mean() > 0.3
+    assert accuracy(repair.model.module) >= accuracy(module) - 0.02
+    assert changed(module, repair.model.module) == set(repair.neurons)

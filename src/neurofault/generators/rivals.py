@@ -14,8 +14,8 @@ from neurofault.metrics.transforms import per_row
 
 MOMENTUM = 0.6
 LAST_STEP = 0.1  # as a share of the distance
-WINDOW = 3  # the steps over which a search's pace is taken
-HOPE = 0.5  # the share of that pace that it is expected to keep up
+WINDOW = 2  # the steps over which a search's pace is taken
+HOPE = 0.3  # the share of that pace that it is expected to keep up
 NEAR = 0.05  # it goes on if it would end this close, as a share of the spread of the seed's scores
 SPREAD = 20.0  # scores that spread less are scaled up, or the log-odds would weigh harmless classes like the leader
 

@@ -48,7 +48,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Lesson:
-    """Inputs, and the probabilities that they should have: those that the model gives them without a mark."""
+    """Inputs, and the probabilities that they should have."""
 
     x: Tensor
     y: Tensor
@@ -87,10 +87,11 @@ class Fitter:
         copies = [edit.subset([0]) for edit in edits]
         return self._fit(copies, sample.x, lambda out, part: sample[part].loss(self.network, out), 5, 0.1 * pace)
 
-    def strongest(self, rows: np.ndarray, count: int) -> list[int]:
-        """The neurons with which `realign` gets furthest."""
+    def strongest(self, rows: np.ndarray, count: int, last: bool = False) -> list[int]:
+        """The neurons with which `realign` gets furthest; with `last`, those of the last layer that can be refitted."""
         network, sample = self.network, draw(self.subject, self.focus, rows, 4 * self.work.rows, self.rng)
         measured = metrics(network, sample.x[~sample.failed], network.all_layers, DAMPING / 20)
+        measured = {place: measured[place] for place in sorted(measured)[-1:]} if last else measured
         return network.anatomy.best(leverage(network, sample, measured).cpu().numpy(), count).tolist()
 
     def lesson(self, marks: Marks, rows: np.ndarray) -> Lesson:
@@ -105,10 +106,29 @@ class Fitter:
         wanted = (torch.cat([own, blended, own, own]) / SOFT).softmax(1)
         return Lesson(inputs[order], y.repeat(4)[order], wanted[order], order >= 2 * len(x))
 
-    def realign(self, numbers: Sequence[int], lesson: Lesson) -> Fit:
+    def leaning(self, rows: np.ndarray, drop: float) -> Lesson:
+        """The class in focus is favoured where the model says the other, as far as a fall in accuracy of `drop` allows.
+
+        A dozen failures would be learned by heart. This target exists for every input, so it carries over.
+        """
+        label, other = self.focus.label, self.focus.predicted
+        x, y = self.subject.batch(self.rng.permutation(rows)[: 64 * self.work.rows])
+        out = self.network.logits(x).clamp_min(-1e4)
+        push = torch.zeros_like(out)
+        push[:, label] = 1 if other is None else (out / SOFT).softmax(1)[:, other]
+        sizes = torch.linspace(0, 1, 101).to(out) * (out.amax(1) - out[:, label]).quantile(0.9)
+        right = torch.stack([((out + size * push).argmax(1) == y).float().mean() for size in sizes])
+        moved = out + sizes[right >= right[0] - drop][-1] * push
+        wanted = (moved / SOFT).softmax(1)
+        # The inputs whose outputs should move the most, and as many others.
+        order, half = (wanted - (out / SOFT).softmax(1))[:, label].argsort(descending=True), 8 * self.work.rows
+        chosen = torch.cat([order[:half], order[half:].sort().values[:half]]).sort().values
+        return Lesson(x[chosen], y[chosen], wanted[chosen], torch.zeros_like(chosen, dtype=torch.bool))
+
+    def realign(self, numbers: Sequence[int], lesson: Lesson, rate: float = 0.3) -> Fit:
         """Steps favour the directions that no clean input takes, so they can be long and still break little."""
         edits = self._edits(numbers, lesson.x[~lesson.marked], DAMPING / 20)
-        return self._fit(edits, lesson.x, lesson.loss, 10, 0.3)
+        return self._fit(edits, lesson.x, lesson.loss, 10, rate)
 
     def _fit(self, edits: list[Edit], x: Tensor, loss: Loss, length: int, rate: float) -> Fit:
         count = -(-len(x) // min(self.work.rows, self.network.batch_size))

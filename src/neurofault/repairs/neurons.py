@@ -1,7 +1,8 @@
 """Refits a few neurons, in one of two ways; rows that neither was fitted on choose between them.
 
 `restore` suits broken neurons: it takes the ranking's best, then the next best, for as long as that helps.
-`realign` suits failures that carry a mark, as a backdoor's do: it makes the neurons blind to the mark.
+`realign` suits failures that carry a mark, as a backdoor's do: it makes the neurons blind to the mark. It also shifts
+the boundary between two classes, where a sound model confuses them.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from neurofault.repairs.job import Job, Patch, patched
 from neurofault.repairs.table import Neurons
 
 MOST_BROKEN = 5  # the most neurons that `restore` takes
+LEANING = 4  # the neurons that shift a boundary between classes; more gain nothing
 AIM = 0.4  # the share of the allowed drop to aim for: unseen rows lose more than those that were fitted
 
 
@@ -43,17 +45,26 @@ def mend(job: Job, settings: Neurons) -> Patch:
         return Patch({})
 
     best = fitter.restore(ranked[:1], rows, outcome)
+    if focus.label is not None and not _plainly_better(outcome.passed[check], best.outcome.passed[check]):
+        # No neuron is broken, so fixing these failures is a trade against others.
+        count = min(settings.top, LEANING)
+        numbers = fitter.strongest(everything, count, last=True) if given is None else given[:count]
+        best = fitter.realign(numbers, fitter.leaning(everything, AIM * job.max_drop), 0.1)
+        return _patch(subject, best, _stretch(job, best))
     for count in track(list(_counts(min(settings.top, MOST_BROKEN))), "repair"):
         # Localizing again keeps one fault from hiding another.
         pool = ranked if given is not None else _next(subject, focus, best, rows, check, count)
         fresh = [edit for edit in pool if edit.numbers[0] not in best.numbers][: count - len(best.edits)]
-        if not fresh or not _helps(focus, best, more := fitter.restore(best.edits + fresh, rows, best.outcome), check):
+        if not fresh or not _helps(best, more := fitter.restore(best.edits + fresh, rows, best.outcome), check):
             break
         best = more
     unmarked = None if focus.label is not None else _unmarked(fitter, best, given, settings.top, rows, check)
     best = unmarked or fitter.restore(best.edits, everything, best.outcome, 0.5)
-    weights = best.weights() if focus.label is None else best.weights(_stretch(job, best))
-    return Patch(weights, tuple(neuron(anatomy, number, 0.0, "") for number in best.numbers))
+    return _patch(subject, best)
+
+
+def _patch(subject: Subject, fit: Fit, factor: float = 1.0) -> Patch:
+    return Patch(fit.weights(factor), tuple(neuron(subject.network.anatomy, n, 0.0, "") for n in fit.numbers))
 
 
 def _unmarked(
@@ -116,21 +127,19 @@ def _next(subject: Subject, focus: Focus, fit: Fit, rows: np.ndarray, check: np.
         return [trial.edit for trial in refit.trials(now, focus, rows, check, count, 0.25)]
 
 
-def _helps(focus: Focus, fit: Fit, other: Fit, rows: np.ndarray) -> bool:
+def _helps(fit: Fit, other: Fit, rows: np.ndarray) -> bool:
     """The other fit plainly fixes more rows than it breaks, or fixes more and removes a tenth of the loss."""
     before, after = fit.outcome, other.outcome
     fixed, broken = ((a.passed & ~b.passed)[rows].sum() for a, b in ((after, before), (before, after)))
-    if focus.label is not None and focus.failures(after)[rows].sum() < focus.failures(before)[rows].sum() - broken:
-        return True
     lower = after.loss[rows].sum() < 0.9 * before.loss[rows].sum()
     return _plainly_better(before.passed[rows], after.passed[rows]) or (fixed > broken and lower)
 
 
 def _stretch(job: Job, fit: Fit) -> float:
     """Fixing one kind of failure trades against the others. This is how far the allowed drop lets the change go."""
-    subject, low, high = job.subject, 0.0, 4.0
-    for _ in range(6):
-        factor = 1.0 if high - low == 4 else (low + high) / 2
+    subject, low, high = job.subject, 0.0, 2.0
+    for _ in range(5):
+        factor = (low + high) / 2
         after = subject.outcome_with(fit.weights(factor), np.arange(len(subject)))
         if subject.outcome.accuracy - after.accuracy > AIM * job.max_drop:
             high = factor

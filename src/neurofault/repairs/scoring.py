@@ -128,7 +128,8 @@ def run(job: Job, held: Subject, settings: Remedy) -> tuple[Repair, Patch]:
     too_costly = focus.label is not None and shares["before"] - shares["after"] > job.max_drop
     improved = bool(patch.weights) and luck(fixed, spoiled) < LUCK and not too_costly
 
-    record = f"it fixes {fixed} of {wrong.sum()} failures and adds {spoiled}"
+    added = spoiled if settings.against_perturbation else counts["break_rate"][0]
+    record = f"it fixes {fixed} of {wrong.sum()} failures and adds {added}"
     record += f", and accuracy goes from {shares['before']:.2%} to {shares['after']:.2%}"
     if settings.against_perturbation:
         record += f"; under a fresh search, from {shares['robust_before']:.1%} to {shares['robust_after']:.1%}"
