@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, Table
 
-NAMES = ("speed", "deepfault", "shapley", "generation", "clever", "faults", "backdoors", "repairs", "scale", "large")
+NAMES = ("faults", "backdoors", "repairs", "generation", "deepfault", "shapley", "clever", "speed", "scale", "large")
 HEADER = ["figure", "ours", "beside", "target", ""]
 
 

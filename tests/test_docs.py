@@ -16,7 +16,11 @@ from support import ROOT, digits
 
 import neurofault as nf
 from neurofault.cli.main import main
+from neurofault.cli.parser import build
 from neurofault.formats.models import save_model
+from neurofault.generators.table import GENERATORS
+from neurofault.localizers.table import LOCALIZERS
+from neurofault.repairs.table import REPAIRS
 
 
 def blocks(page, *languages):
@@ -104,10 +108,8 @@ def test_the_workflow_passes_the_repaired_model_alone(project, monkeypatch, weig
     assert [ElementTree.parse(file).find(".//failure") is None for file in kept.glob("*.xml")] == [passes, passes]
 
 
-def test_the_readme_python(tmp_path, monkeypatch):
-    code = [code for _, code in blocks("README.md", "python")]
-    if not code:
-        pytest.skip("the README has no Python")
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_on_the_demos_files(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The demo takes long, so a small network with the same kind of fault stands in for its files.
     x, y = digits()
@@ -116,12 +118,30 @@ def test_the_readme_python(tmp_path, monkeypatch):
     layer.weight.data[0] *= -2
     save_model(model, Path("demo/faulty.safetensors"), force=False)
     np.savez("demo/digits.npz", x=x[2000:2400], y=y[2000:2400])
-    names = {}
-    for block in code:
-        exec(compile(block, "README.md", "exec"), names)
+    ((_, code),), names = blocks(page, "python"), {}
+    exec(compile(code, page, "exec"), names)
+    assert names["suite"].failures
+    assert names["fix"].neurons
 
 
-@pytest.mark.parametrize("page", ["tutorial.md", "ci.md", "run-folder.md"])
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\(([^)#]+)", (ROOT / "docs" / page).read_text(encoding="utf-8"))
-    assert [link for link in links if not (ROOT / "docs" / link).exists()] == []
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_references_name_every_method_flag_and_public_name():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    rows = [item for table in (LOCALIZERS, GENERATORS, REPAIRS) for item in table.items()]
+    wanted = [f"`{name}` | {row.needs} | {row.costs} | {row.choose_for} |" for name, row in rows]
+    wanted += [f"`nf.{name}" for name in nf.__all__]
+    for parser in build()._subparsers._group_actions[0].choices.values():
+        wanted += [f"`{flag}" for flag in parser._option_string_actions if flag not in ("-h", "--help")]
+    assert [entry for entry in wanted if entry not in text] == []
