@@ -7,7 +7,19 @@ from pathlib import Path
 
 from benchmarks.figures import Figure, Table
 
-NAMES = ("faults", "backdoors", "repairs", "generation", "deepfault", "shapley", "clever", "speed", "scale", "large")
+NAMES = (
+    "faults",
+    "backdoors",
+    "repairs",
+    "generation",
+    "deepfault",
+    "shapley",
+    "clever",
+    "speed",
+    "shortcuts",
+    "scale",
+    "large",
+)
 HEADER = ["figure", "ours", "beside", "target", ""]
 
 

@@ -36,7 +36,7 @@ class Rivals(Generator):
 
     @property
     def load(self) -> tuple[int, int]:
-        return self.rivals * self.steps, self.rivals
+        return max(self.rivals * self.steps // 2, 1), self.rivals
 
 
 @dataclass(frozen=True, kw_only=True)
