@@ -1,8 +1,9 @@
 """bfloat16 and torch.compile.
 
-Neither is used. `rivals` is run with its passes under bfloat16 autocast, and the judge's recheck in full precision.
-torch.compile is timed on bare forward and backward passes of one batch size, which is its best case: the searches'
-batches shrink as they go, and each new size compiles again.
+Neither is used. bfloat16 is faster for deep networks on a processor that has instructions for it, as this one does, but
+it loses failures, and would make a gate depend on the processor. Here the search runs under autocast, and the recheck
+in full precision. Compiling takes longer than it saves in a usual run, even in its best case, which is timed here: bare
+forward and backward passes of one batch size.
 """
 
 from collections.abc import Iterator
