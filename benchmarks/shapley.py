@@ -54,6 +54,7 @@ def run() -> Iterator[Figure]:
             own, peer = f"{200 * seconds:.0f} ms, {slow / seconds:.0f}x faster", f"{200 * slow:,.0f} ms for {needed}"
             yield Figure(f"Time for a pair, {kind}", own, f"{peer} permutations", "≥ 50x", slow >= 50 * seconds)
     with attach(subjects.model("ResNet-20"), subjects.data("ResNet-20", 100)) as subject:
-        gap = shapley.estimate(subject.network, *pairs(subject, 8, 2 / 255, "adversarial"), "auto", None, []).gap
-        ours = f"median {np.median(gap):.1%}, most {gap.max():.1%}"
+        found = shapley.estimate(subject.network, *pairs(subject, 8, 2 / 255, "adversarial"), "auto", None, [])
+        gap, change = found.gap, found.required[found.gap.argmax()]
+        ours = f"median {np.median(gap):.1%}; most {gap.max():.1%}, of a change of {change:.2g}"
         yield Figure("Gap between their sum and the change in loss, ResNet-20", ours, "", "≤ 10%", gap.max() <= 0.1)

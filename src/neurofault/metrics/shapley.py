@@ -63,13 +63,19 @@ def marginals(network: Network, pair: Tensor, y: Tensor, samples: int, stream: t
     return torch.stack(found)
 
 
+def _even(samples: int, count: int, stream: torch.Generator) -> Tensor:
+    """Uniform numbers that are spread more evenly than chance would: Sobol points, shifted at random."""
+    engine = torch.quasirandom.SobolEngine(min(count, torch.quasirandom.SobolEngine.MAXDIM))
+    return (engine.draw(samples)[:, torch.arange(count) % engine.dimension] + torch.rand(count, generator=stream)) % 1
+
+
 def by_gradient(
     network: Network, pairs: Tensor, y: Tensor, estimator: str, samples: int, streams: Sequence[torch.Generator]
 ) -> Tensor:
     """(pairs, neurons). Integrates the gates' gradient over the share t of the network that is present.
 
     `path` sets every gate to t (Aumann and Shapley). `coalitions` opens each gate with chance t (Owen's multilinear
-    form), and then moves it a quarter of the way to t, where a gradient is nearer to the difference it stands for.
+    form), and then moves it 30% of the way to t, where a gradient is nearer to the difference it stands for.
     Steps crowd toward t = 1, where the loss changes fastest.
     """
     count, power = network.anatomy.neurons, 2.5 if estimator == "path" else 1.5
@@ -81,8 +87,8 @@ def by_gradient(
         own = torch.arange(first, min(first + group, len(pairs)), device=y.device).repeat_interleave(samples)
         gates = t.repeat(len(own) // samples)[:, None].expand(-1, count)
         if estimator == "coalitions":
-            draws = torch.cat([torch.rand(samples, count, generator=s) for s in streams[first : first + group]])
-            gates = 0.75 * (draws.to(y.device) < gates) + 0.25 * gates
+            draws = torch.cat([_even(samples, count, stream) for stream in streams[first : first + group]])
+            gates = 0.7 * (draws.to(y.device) < gates) + 0.3 * gates
 
         def batch(part: slice, own: Tensor = own, gates: Tensor = gates) -> Tensor:
             with torch.enable_grad():
@@ -158,7 +164,7 @@ def estimate(
 ) -> ShapleyValues:
     anatomy, estimator, errors = network.anatomy, resolve(network, estimator), None
     anatomy.require_neurons()
-    samples = samples or SAMPLES[estimator]
+    refine, samples = estimator == "path" and not samples, samples or SAMPLES[estimator]
     if estimator == "exact":
         values = torch.stack([exact(network, pair, label) for pair, label in zip(pairs, y, strict=True)])
     elif estimator == "permutations":
@@ -168,5 +174,7 @@ def estimate(
         values = by_gradient(network, pairs, y, estimator, samples, streams)
     ends = torch.arange(2.0, device=y.device)[:, None].expand(-1, anatomy.neurons)
     required = torch.cat([worth(network, pair, label, ends).diff() for pair, label in zip(pairs, y, strict=True)])
+    if refine and (off := (values.sum(1) - required).abs() > 0.05 * required.abs()).any():
+        values[off] = by_gradient(network, pairs[off], y[off], estimator, 4 * samples, ())
     names = tuple((layer.name, index) for layer in anatomy.layers for index in range(layer.size))
     return ShapleyValues(values=values.cpu().numpy(), required=required.cpu().numpy(), neurons=names, errors=errors)
