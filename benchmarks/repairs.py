@@ -17,16 +17,16 @@ from benchmarks import peers, subjects
 from benchmarks.figures import Figure, Table, timed
 
 
-def with_controls(model: nf.Model, data: nf.Data, **options: Any) -> dict[str, tuple[nf.Model, int]]:
+def with_controls(model: nf.Model, data: nf.Data, top: int = 16, **options: Any) -> dict[str, tuple[nf.Model, int]]:
     """The model after `neurons` and after its two controls, each with the number of neurons that it changed."""
-    ours = nf.repair(model, data, **options)
+    ours = nf.repair(model, data, top=top, **options)
     inspected = nf.inspect(model).to_dict()["layers"]
     everyone = [(layer["layer"], index) for layer in inspected for index in range(layer["neurons"])]
     drawn = [everyone[n] for n in np.random.default_rng(0).permutation(len(everyone))[: max(len(ours.neurons), 1)]]
     repairs = {
         "neurons": ours,
-        "finetune": nf.repair(model, data, **options | {"method": "finetune"}),
-        "random neurons": nf.repair(model, data, **options, ranking=drawn),
+        "finetune": nf.repair(model, data, method="finetune", **options),
+        "random neurons": nf.repair(model, data, ranking=drawn, **options),
     }
     return {name: (one.model or model, len(one.neurons)) for name, one in repairs.items()}
 
