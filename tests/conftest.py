@@ -1,3 +1,4 @@
+import importlib
 import os
 
 import pytest
@@ -8,6 +9,12 @@ os.environ["KERAS_BACKEND"] = "torch"
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """ART's first import writes its configuration file, and fails if two workers do that at once."""
+    importlib.import_module("art")
 
 
 @pytest.fixture(autouse=True)
