@@ -1,12 +1,12 @@
 """Finding and repairing planted faults.
 
 A fault damages one neuron's incoming weights or bias (`swapped`: two neurons; `several`: two or three faults), and
-counts if it costs a point of accuracy. Localizers and repairs get the first 2,000 test inputs, and repairs are scored
-on the next 3,000. `refit` was developed on the other 5,000, without the kinds noised, swapped and several, and without
-MNIST_3. Where several neurons are damaged, finding one of them counts. A kind is left out for a network if no draw of
-it costs a point, and the dense networks have no biases. The healthy models are those four on each fifth of the test
-set (ResNet-20 on two fifths). Repairs get `--top 5`, run on every third fault, and count as no change if they write no
-model. `shapley` takes 25 seeds on ResNet-20.
+counts if it costs a point of accuracy. One that is drawn twice counts once. Localizers and repairs get the first 2,000
+test inputs and one thread, and repairs are scored on the next 3,000. `refit` was developed on the other 5,000, without
+the kinds noised, swapped and several, and without MNIST_3. Where several neurons are damaged, finding one of them
+counts. A kind is left out for a network if no draw of it costs a point, and the dense networks have no biases. The
+healthy models are those four on each fifth of the test set (ResNet-20 on two fifths). Repairs get `--top 5`, run on
+every third fault, and count as no change if they write no model. `shapley` takes 25 seeds on ResNet-20.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from contextlib import suppress
 
 import numpy as np
 import pandas as pd
+import torch
 
 import neurofault as nf
 from benchmarks import subjects
@@ -29,13 +30,14 @@ ROWS = 2000
 
 
 def planted(name: str, data: nf.Data, seed: int = 0) -> list[Fault]:
-    faults = []
+    faults = {}
     with attach(subjects.model(name), data) as subject:
         for number, kind in enumerate(KINDS):
             with suppress(nf.InputError):
                 for repeat in range(EACH[name]):
-                    faults.append(plant(subject, kind, np.random.default_rng([seed, number, repeat])))
-    return faults
+                    fault = plant(subject, kind, np.random.default_rng([seed, number, repeat]))
+                    faults[tuple(part.numpy(force=True).tobytes() for part in fault.model.module.parameters())] = fault
+    return list(faults.values())
 
 
 def located(name: str, fault: Fault, data: nf.Data) -> Iterator[dict]:
@@ -100,7 +102,8 @@ def repair(found: pd.DataFrame) -> Iterator[Figure | Table]:
 
 
 def run() -> Iterator[Figure | Table]:
-    found, mended = [], []
+    found, mended, threads = [], [], torch.get_num_threads()
+    torch.set_num_threads(1)
     for name in EACH:
         data = subjects.data(name, ROWS)
         for number, fault in enumerate(planted(name, data)):
@@ -109,3 +112,4 @@ def run() -> Iterator[Figure | Table]:
     yield from localization(pd.DataFrame(found))
     yield accused()
     yield from repair(pd.DataFrame(mended))
+    torch.set_num_threads(threads)
