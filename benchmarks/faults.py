@@ -6,7 +6,8 @@ test inputs and one thread, and repairs are scored on the next 3,000. `refit` wa
 the kinds noised, swapped and several, and without MNIST_3. Where several neurons are damaged, finding one of them
 counts. A kind is left out for a network if no draw of it costs a point, and the dense networks have no biases. The
 healthy models are those four on each fifth of the test set (ResNet-20 on two fifths). Repairs get `--top 5`, run on
-every third fault, and count as no change if they write no model. `shapley` takes 25 seeds on ResNet-20.
+every third fault, and count as no change if they write no model. `shapley` takes 25 seeds on ResNet-20. The least
+score that stands out was set on the healthy MNIST networks with their whole test set, so those are not held out.
 """
 
 from collections.abc import Iterator

@@ -29,6 +29,16 @@ def test_no_neuron_of_a_sound_model_is_accused():
     assert ranking.verdict.startswith("No neuron stands out")
 
 
+def test_a_model_that_is_too_unsure_has_the_same_neuron_named():
+    module = flipped("fc", min(range(4), key=lambda index: accuracy(flipped("fc", index))))
+    sure = nf.localize(module, unseen()).suspect
+    for parameter in [*module.children()][-1].parameters():
+        parameter.data /= 30
+    unsure = nf.localize(module, unseen()).suspect
+    assert (unsure.layer, unsure.index) == (sure.layer, sure.index)
+    assert unsure.score == pytest.approx(sure.score, abs=0.05)
+
+
 def test_wrong_labels_are_not_blamed_on_a_neuron():
     x, y = (part[:2000].copy() for part in digits())
     y[::5] = np.random.default_rng(0).integers(10, size=400)

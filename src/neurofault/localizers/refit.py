@@ -21,6 +21,7 @@ from neurofault.localizers.trials import Trials
 from neurofault.metrics.statistics import luck, ratio
 
 NET_SHARE, LUCK = 0.1, 0.01
+LEAST_SCORE = 0.15  # given enough data, the best neuron of a sound model reaches about 0.1, and not by luck
 GAIN, NATS = 0.2, 20
 # Sound neurons can make up for much of a broken one's harm, so up to this share is taken off the gain of a neuron
 # that looks like the others in its layer.
@@ -49,7 +50,7 @@ class Trial:
         """It wins back a fair share of the failures, net of what it breaks, and that is not luck: by a sign test, or
         because it makes the held-out labels far likelier."""
         certain = luck(self.fixed, self.broken) < LUCK or (self.gain >= GAIN and self.nats >= NATS)
-        return certain and self.fixed - self.broken >= NET_SHARE * self.failures
+        return certain and self.score >= LEAST_SCORE and self.fixed - self.broken >= NET_SHARE * self.failures
 
 
 @dataclass(frozen=True)
@@ -158,8 +159,8 @@ def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
     for trial in found:
         fixes, breaks = ratio(trial.fixed, trial.failures), ratio(trial.broken, trial.passes)
         evidence = (
-            f"refitting this neuron alone fixes {fixes:.0%} of {trial.failures} held-out failures "
-            f"and breaks {breaks:.1%} of {trial.passes} passes"
+            f"refitting this neuron alone fixes {fixes:.0%} of {trial.failures:,} held-out failures "
+            f"and breaks {breaks:.1%} of {trial.passes:,} passes"
         )
         scores[trial.number] = trial.score
         neurons.append(
@@ -170,7 +171,7 @@ def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
         verdict = f"Neuron {neurons[0]} stands out: {neurons[0].evidence}."
         return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), suspect=neurons[0], _scores=scores)
     verdict = (
-        f"No neuron stands out. The best refit, of {neurons[0]}, fixes {best.fixed} of {best.failures} held-out "
-        f"failures and breaks {best.broken} passes, which is no sign of a broken neuron."
+        f"No neuron stands out. The best refit, of {neurons[0]}, fixes {best.fixed:,} of {best.failures:,} held-out "
+        f"failures and breaks {best.broken:,} of {best.passes:,} passes, which is no sign of a broken neuron."
     )
     return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), _scores=scores)
