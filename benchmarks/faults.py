@@ -24,6 +24,7 @@ from benchmarks.repairs import with_controls
 from neurofault.core.subject import attach
 from neurofault.lab.faults import KINDS, SINGLE, Fault, plant
 from neurofault.localizers.table import LOCALIZERS
+from neurofault.runs.identity import model_digest
 
 EACH = {"MNIST_1": 5, "MNIST_3": 4, "LeNet-5": 5, "ResNet-20": 2}  # faults of a kind
 SECONDS = {"LeNet-5": 10, "ResNet-20": 60}
@@ -37,7 +38,7 @@ def planted(name: str, data: nf.Data, seed: int = 0) -> list[Fault]:
             with suppress(nf.InputError):
                 for repeat in range(EACH[name]):
                     fault = plant(subject, kind, np.random.default_rng([seed, number, repeat]))
-                    faults[tuple(part.numpy(force=True).tobytes() for part in fault.model.module.parameters())] = fault
+                    faults[model_digest(fault.model)] = fault
     return list(faults.values())
 
 
