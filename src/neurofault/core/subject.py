@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -39,6 +39,12 @@ class Outcome:
     @property
     def accuracy(self) -> float:
         return float(self.passed.mean())
+
+    @cached_property
+    def temperature(self) -> float:
+        """The divisor of the scores, from 1/900 to 30, at which the model is as sure as it is right."""
+        grid = 30 ** (np.arange(-58, 30) / 29)
+        return float(grid[np.logaddexp(0, self.margin[:5000, None] / grid).sum(0).argmin()])
 
     @classmethod
     def join(cls, parts: list[Arrays]) -> Outcome:
@@ -110,7 +116,7 @@ class Subject:
         """Some of the rows, numbered anew, as a subject."""
         part = copy.copy(self)
         part.index, part.y = self.index[rows], self.y[rows]
-        part.known = self.known and Outcome(*(values[rows] for values in vars(self.known).values()))
+        part.known = self.known and Outcome(*(getattr(self.known, field.name)[rows] for field in fields(Outcome)))
         return part
 
     def beside(self, data: Data) -> Subject:

@@ -47,8 +47,7 @@ def weighted(subject: Subject, rows: np.ndarray, weight: np.ndarray | None = Non
     They start at 1, or lower for a model that is too unsure, as after label smoothing or a squared-error loss.
     """
     outcome, weight = subject.outcome, np.full(len(rows), 1 / len(rows)) if weight is None else weight
-    grid = 30 ** (np.arange(-58, 30) / 29)
-    own = grid[np.logaddexp(0, outcome.margin[:5000, None] / grid).sum(0).argmin()]
+    own = outcome.temperature
     temperatures = np.geomspace(1 if own >= 1 else own / 2, 1.3 * own, TEMPERATURES)
     return Sample(*subject.batch(rows), *map(subject.network.tensor, (weight, ~outcome.passed[rows], temperatures)))
 
