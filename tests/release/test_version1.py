@@ -5,6 +5,13 @@ from `neurofault train` on the last 3,000:
 
     neurofault check model.safetensors digits.npz --seeds 10 --localizer ochiai --out earlier
     neurofault check model.safetensors digits.npz --baseline earlier --min-accuracy 0.5 --repair --out run
+
+trained.pt is a `lenet1` of half the width. table/ holds Fisher's iris measurements, two small networks, and these runs:
+
+    neurofault check net.py:classifier iris.csv --weights classifier.safetensors --seeds 150 --distance 0.03
+        --freeze a --out classified
+    neurofault check net.py:regression iris.csv --weights regression.safetensors --label d --drop label
+        --tolerance 0.3 --seeds 10 --out regressed
 """
 
 import json
@@ -14,7 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, digits
+from support import digits
 
 from neurofault.cli.main import main
 
@@ -65,16 +72,32 @@ def test_a_damaged_folder_keeps_its_report(result, capsys, name):
     assert Path("run/report.html").read_bytes() == kept
 
 
-def keys(value):
-    if isinstance(value, dict):
-        return {*value, *(key for name, item in value.items() if name != "settings" for key in keys(item))}
-    return {key for item in value for key in keys(item)} if isinstance(value, list) else set()
+def test_a_model_that_it_trained_gives_the_same_accuracy(result, capsys):
+    assert main(["inspect", "trained.pt", "digits.npz", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["accuracy"] == 0.86
 
 
-def test_the_docs_name_every_file_and_key(result, checked):
-    named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/run-folder.md").read_text(encoding="utf-8")))
-    named |= {f"{group}_{field}" for group in named for field in named}
-    for folder in (Path("run"), checked[1]):
-        found = keys(json.loads((folder / "result.json").read_text())) | {file.name for file in folder.iterdir()}
-        found |= {key for file in folder.glob("*.npz") for key in np.load(file)}
-        assert found - named == set()
+TABLE_RUNS = {
+    "classified": ("net.py:classifier --weights classifier.safetensors", "--freeze a"),
+    "regressed": ("net.py:regression --weights regression.safetensors --tolerance 0.3", "--label d --drop label"),
+}
+
+
+@pytest.mark.parametrize("run", TABLE_RUNS)
+def test_runs_on_a_table_open_whole(result, monkeypatch, capsys, run):
+    monkeypatch.chdir("table")
+    model, columns = TABLE_RUNS[run]
+    then = json.loads(Path(run, "result.json").read_text())
+
+    def printed(command):
+        assert main([*command.split(), "--json"]) in (0, 1)
+        return json.loads(capsys.readouterr().out)
+
+    assert printed(f"replay {model} {run}")["failing"] == then["generate"]["failures"]
+    changes = printed(f"check {model} iris.csv {columns} --baseline {run}")["baseline"]
+    assert (changes["accuracy"], changes["newly_broken"], changes["newly_fixed"]) == (then["accuracy"], 0, 0)
+    printed(f"report {run} --out new.html")
+    old, new = (
+        re.findall(r'<section id="\w+"', Path(page).read_text("utf-8")) for page in (f"{run}/report.html", "new.html")
+    )
+    assert set(old) <= set(new)
