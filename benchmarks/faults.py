@@ -21,7 +21,7 @@ import neurofault as nf
 from benchmarks import subjects
 from benchmarks.figures import Figure, Table
 from benchmarks.repairs import with_controls
-from neurofault.core.subject import attach
+from neurofault.core import attach
 from neurofault.lab.faults import KINDS, SINGLE, Fault, plant
 from neurofault.localizers.table import LOCALIZERS
 from neurofault.runs.identity import model_digest

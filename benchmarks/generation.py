@@ -18,7 +18,7 @@ import torch
 import neurofault as nf
 from benchmarks import peers, subjects
 from benchmarks.figures import Figure, Table, timed
-from neurofault.core.subject import attach
+from neurofault.core import attach
 from neurofault.generators import deepfault
 from neurofault.generators.judge import Objective, Search, Seen
 from neurofault.generators.table import DeepFault

@@ -14,7 +14,7 @@ import torch
 
 from benchmarks import subjects
 from benchmarks.figures import Figure, timed
-from neurofault.core.subject import Subject, attach, generator_for
+from neurofault.core import Subject, attach, generator_for
 from neurofault.metrics import shapley
 
 REFERENCE, PEER = 1000, 300

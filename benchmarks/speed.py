@@ -15,8 +15,7 @@ import torch
 import neurofault as nf
 from benchmarks import subjects
 from benchmarks.figures import Figure, race, timed
-from neurofault.core.network import Network
-from neurofault.core.subject import Subject, attach, generator_for
+from neurofault.core import Network, Subject, attach, generator_for
 from neurofault.generators import driver
 from neurofault.generators.judge import Reach
 from neurofault.generators.table import DeepFault, DeepSensor, Generator, Rivals

@@ -13,6 +13,7 @@ from torch import nn
 import neurofault as nf
 from neurofault.architectures import images
 from neurofault.architectures.table import FOR_IMAGES
+from neurofault.core import head
 
 SHARED = Path(os.environ.get("NEUROFAULT_SHARED", Path(__file__).parents[2] / "shared"))
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -59,7 +60,7 @@ def data(name: str, stop: int | None = None, start: int = 0, split: str = "test"
     """Rows of the data that suits the named model."""
     whole = _arrays(name, split)
     if name == "ResNet-50":
-        return whole._head(stop)
+        return head(whole, stop)
     return nf.Data(np.array(whole.x[start:stop]), whole.y[start:stop])
 
 

@@ -17,7 +17,7 @@ from support import ROOT, digits
 import neurofault as nf
 from neurofault.cli.main import main
 from neurofault.cli.parser import build
-from neurofault.formats.models import save_model
+from neurofault.formats.models.load import save_model
 from neurofault.generators.table import GENERATORS
 from neurofault.localizers.table import LOCALIZERS
 from neurofault.repairs.table import REPAIRS

@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from neurofault.architectures.mel import LogMel as LogMel
+    from neurofault.base.errors import InputError as InputError
     from neurofault.core.data import Data as Data
-    from neurofault.core.errors import InputError as InputError
-    from neurofault.core.mel import LogMel as LogMel
     from neurofault.core.model import Model as Model
-    from neurofault.formats.datasets import load_data as load_data
-    from neurofault.formats.models import load_model as load_model
+    from neurofault.formats.data.load import load_data as load_data
+    from neurofault.formats.models.load import load_model as load_model
+    from neurofault.gate.conditions import Replay as Replay
     from neurofault.lab.demo import demo as demo
     from neurofault.lab.papers.reproduce import reproduce as reproduce
     from neurofault.lab.papers.reproduction import Reproduction as Reproduction
@@ -20,12 +21,11 @@ if TYPE_CHECKING:
     from neurofault.metrics.coverage import Coverage as Coverage
     from neurofault.metrics.shapley import ShapleyValues as ShapleyValues
     from neurofault.repairs.scoring import Repair as Repair
-    from neurofault.runs.check import Check as Check
-    from neurofault.runs.compare import Comparison as Comparison
-    from neurofault.runs.gate import Replay as Replay
-    from neurofault.runs.inspection import Inspection as Inspection
-    from neurofault.runs.robustness import Robustness as Robustness
-    from neurofault.runs.suite import Suite as Suite
+    from neurofault.results.check import Check as Check
+    from neurofault.results.comparison import Comparison as Comparison
+    from neurofault.results.inspection import Inspection as Inspection
+    from neurofault.results.robustness import Robustness as Robustness
+    from neurofault.results.suite import Suite as Suite
     from neurofault.verbs.finding import check as check
     from neurofault.verbs.finding import generate as generate
     from neurofault.verbs.finding import localize as localize
@@ -41,11 +41,11 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command line can answer --help without torch.
 _HOMES = {
     "core.data": "Data",
-    "core.errors": "InputError",
-    "core.mel": "LogMel",
+    "base.errors": "InputError",
+    "architectures.mel": "LogMel",
     "core.model": "Model",
-    "formats.datasets": "load_data",
-    "formats.models": "load_model",
+    "formats.data.load": "load_data",
+    "formats.models.load": "load_model",
     "lab.demo": "demo",
     "lab.papers.reproduce": "reproduce",
     "lab.papers.reproduction": "Reproduction",
@@ -54,12 +54,12 @@ _HOMES = {
     "metrics.coverage": "Coverage",
     "metrics.shapley": "ShapleyValues",
     "repairs.scoring": "Repair",
-    "runs.check": "Check",
-    "runs.compare": "Comparison",
-    "runs.gate": "Replay",
-    "runs.inspection": "Inspection",
-    "runs.robustness": "Robustness",
-    "runs.suite": "Suite",
+    "results.check": "Check",
+    "results.comparison": "Comparison",
+    "gate.conditions": "Replay",
+    "results.inspection": "Inspection",
+    "results.robustness": "Robustness",
+    "results.suite": "Suite",
     "verbs.finding": "check generate localize rebuild_report replay",
     "verbs.measuring": "compare coverage inspect robustness shapley",
     "verbs.mending": "repair",

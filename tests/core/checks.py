@@ -6,11 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from neurofault.core.data import Data
-from neurofault.core.model import Model
-from neurofault.core.network import gradient
-from neurofault.core.subject import attach
-from neurofault.core.tail import LEAK, Tail
+from neurofault.core import Data, Model, attach, gradient
+from neurofault.localizers.tail import LEAK, Tail
 
 
 def inputs(shape, rows=7):

@@ -5,10 +5,8 @@ from core import zoo
 from support import digits, small
 from torch import nn
 
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
-from neurofault.core.model import Model
-from neurofault.core.subject import attach
+from neurofault.base.errors import InputError
+from neurofault.core import Data, Model, attach, head
 
 X, Y = (part[:60] for part in digits())
 WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
@@ -79,7 +77,7 @@ def test_names_in_sorted_order_and_counting_from_1_are_never_silent():
 
 
 def test_a_limit_does_not_change_how_labels_are_counted():
-    with attach(Model(small()), Data(X, Y + 1)._head(2)) as subject:
+    with attach(Model(small()), head(Data(X, Y + 1), 2)) as subject:
         assert subject.y.tolist() == Y[:2].tolist()
 
 

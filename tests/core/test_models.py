@@ -9,12 +9,9 @@ from core.checks import close, inputs, running
 from core.zoo import Net
 from torch import nn
 
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
-from neurofault.core.mel import LogMel
-from neurofault.core.model import Model
-from neurofault.core.network import gradient
-from neurofault.core.subject import attach
+from neurofault.architectures.mel import LogMel
+from neurofault.base.errors import InputError
+from neurofault.core import Data, Model, attach, gradient
 
 X = inputs((6,))
 

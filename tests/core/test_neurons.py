@@ -7,9 +7,8 @@ from core.checks import close, inputs, running
 from core.zoo import Net
 from torch import nn
 
-from neurofault.core.errors import InputError
-from neurofault.core.model import Model, with_weights
-from neurofault.core.network import gradient
+from neurofault.base.errors import InputError
+from neurofault.core import Model, gradient, with_weights
 
 NETWORKS = [
     zoo.dense, zoo.conv, zoo.viewed, zoo.residual, zoo.depthwise, zoo.conv1d, zoo.frames, zoo.lstm,

@@ -17,9 +17,9 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
-from neurofault.core.errors import InputError
-from neurofault.formats import downloads
-from neurofault.formats.datasets import as_data, load_data
+from neurofault.base.errors import InputError
+from neurofault.formats.data import downloads
+from neurofault.formats.data.load import as_data, load_data
 
 X = np.random.default_rng(0).integers(256, size=(6, 4, 5), dtype=np.uint8)
 Y = np.array([2, 0, 1, 1, 0, 2], np.uint8)

@@ -11,9 +11,9 @@ from core import checks, zoo
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from neurofault.core.errors import InputError
-from neurofault.formats.datasets import load_data
-from neurofault.formats.models import load_model
+from neurofault.base.errors import InputError
+from neurofault.formats.data.load import load_data
+from neurofault.formats.models.load import load_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NAMES = ["a-images-idx3-ubyte", "b-images-idx3-ubyte.gz", "plain.npz", "packed.npz", "x.npy", "m.onnx"]

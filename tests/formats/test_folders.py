@@ -4,12 +4,11 @@ import soundfile
 from PIL import ExifTags, Image
 from torch import nn
 
-from neurofault.core.errors import InputError
-from neurofault.core.mel import LogMel
-from neurofault.core.model import Model
-from neurofault.core.subject import attach
-from neurofault.formats.datasets import load_data
-from neurofault.formats.images import picture
+from neurofault.architectures.mel import LogMel
+from neurofault.base.errors import InputError
+from neurofault.core import Model, attach
+from neurofault.formats.data.images import picture
+from neurofault.formats.data.load import load_data
 
 
 def put(path, image=None, **options):

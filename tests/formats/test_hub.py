@@ -9,11 +9,10 @@ from core import zoo
 from core.checks import close
 from PIL import Image
 
-from neurofault.core.errors import InputError
-from neurofault.core.model import with_weights
-from neurofault.core.subject import attach
-from neurofault.formats.datasets import load_data
-from neurofault.formats.models import load_model, save_model
+from neurofault.base.errors import InputError
+from neurofault.core import attach, with_weights
+from neurofault.formats.data.load import load_data
+from neurofault.formats.models.load import load_model, save_model
 
 NAMES = ["tench, Tinca tinca", "cat", "dog", "sea lion"]
 PROCESSORS = {

@@ -10,10 +10,9 @@ from core import checks
 from core.checks import close, inputs, running
 from keras import layers
 
-from neurofault.core.errors import InputError
-from neurofault.core.model import with_weights
-from neurofault.core.network import gradient
-from neurofault.formats.models import as_model, load_model, save_model
+from neurofault.base.errors import InputError
+from neurofault.core import gradient, with_weights
+from neurofault.formats.models.load import as_model, load_model, save_model
 
 
 def built(shape, *stack):

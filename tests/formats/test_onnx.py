@@ -8,9 +8,9 @@ from core import checks, zoo
 from core.checks import close, inputs, running
 from onnx import helper, numpy_helper
 
-from neurofault.core.errors import InputError
-from neurofault.core.model import with_weights
-from neurofault.formats.models import as_model, load_model, save_model
+from neurofault.base.errors import InputError
+from neurofault.core import with_weights
+from neurofault.formats.models.load import as_model, load_model, save_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

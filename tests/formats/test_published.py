@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import SHARED, needs_shared
 
-from neurofault.core.subject import attach
-from neurofault.formats.datasets import load_data
-from neurofault.formats.models import load_model
+from neurofault.core import attach
+from neurofault.formats.data.load import load_data
+from neurofault.formats.models.load import load_model
 
 pytestmark = needs_shared
 

@@ -10,10 +10,10 @@ from core.checks import close, inputs, running
 from torch import nn
 
 from neurofault.architectures.table import Blueprint
-from neurofault.core.errors import InputError
-from neurofault.core.model import with_weights
-from neurofault.formats.models import as_model, load_model, save_model
-from neurofault.formats.pytorch import self_describing
+from neurofault.base.errors import InputError
+from neurofault.core import with_weights
+from neurofault.formats.models.load import as_model, load_model, save_model
+from neurofault.formats.models.pytorch import self_describing
 
 CODE = """
 from torch import nn

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
-from neurofault.core.errors import InputError
-from neurofault.core.space import space_of
-from neurofault.formats import arrays
-from neurofault.formats.datasets import load_data
+from neurofault.base.errors import InputError
+from neurofault.core import space_of
+from neurofault.formats.data import arrays
+from neurofault.formats.data.load import load_data
 
 CLEAN = "age,weight,label\n30,61.5,yes\n50,80.25,no\n40,70,yes\n"
 X, Y = [[30, 61.5], [50, 80.25], [40, 70]], ["yes", "no", "yes"]

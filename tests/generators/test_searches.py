@@ -8,7 +8,7 @@ from support import SHARED, answers, needs_shared, small, unseen
 from torch import nn
 
 import neurofault as nf
-from neurofault.core.subject import attach
+from neurofault.core import attach
 from neurofault.generators import deepfault
 from neurofault.generators.judge import Reach, Search
 from neurofault.generators.table import DeepFault

@@ -6,7 +6,7 @@ from support import accuracy, small, unseen
 
 import neurofault as nf
 from neurofault.cli.main import main
-from neurofault.core.subject import attach
+from neurofault.core import attach
 from neurofault.lab.faults import KINDS, plant
 
 

@@ -7,7 +7,7 @@ from support import SHARED, digits, needs_shared, small
 from torch import nn
 
 import neurofault as nf
-from neurofault.core.subject import attach
+from neurofault.core import attach
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.spectrum import MEASURES, spectra
 

@@ -15,11 +15,10 @@ from support import digits, small
 from torch import nn
 
 import neurofault as nf
-from neurofault.core.space import space_of
-from neurofault.core.subject import attach
+from neurofault.core import attach, space_of
+from neurofault.exhibits import collect as exhibits
+from neurofault.exhibits.thumbnails import Portrayer
 from neurofault.report import page
-from neurofault.report.samples import Portrayer
-from neurofault.runs import exhibits
 
 RNG = np.random.default_rng
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from torch import nn
 
 from neurofault.architectures import images
-from neurofault.core.mel import LogMel
+from neurofault.architectures.mel import LogMel
 
 BANDS = 64
 

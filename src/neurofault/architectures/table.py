@@ -7,8 +7,8 @@ from functools import partial
 from torch import nn
 
 from neurofault.architectures import images, speakers
-from neurofault.core.errors import choose
-from neurofault.core.model import Model, Origin
+from neurofault.base.errors import choose
+from neurofault.core import Model, ModelOrigin
 
 FOR_IMAGES: dict[str, Callable[[tuple[int, ...], int, float], nn.Module]] = {
     "mnist_1": partial(images.perceptron, 5, 30),
@@ -45,8 +45,8 @@ class Blueprint:
         else:
             listen = choose(FOR_AUDIO, self.architecture, "architecture for audio")
             module = listen(self.sample_rate, len(self.classes), self.width)
-        origin = Origin(f"reference {self.architecture}", self.architecture, sample_rate=self.sample_rate)
+        origin = ModelOrigin(f"reference {self.architecture}", self.architecture, sample_rate=self.sample_rate)
         return Model(
             module, bounds=self.bounds, mean=self.mean, std=self.std, classes=self.classes,
-            input_shape=tuple(self.shape), _origin=origin,
+            input_shape=tuple(self.shape), origin=origin,
         )  # fmt: skip

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import neurofault as nf
+from neurofault.base.files import vacant, write_text
+from neurofault.base.result import SCHEMA, Result
 from neurofault.cli import flags, terminal
-from neurofault.core.files import vacant, write_text
-from neurofault.core.result import SCHEMA, Result
-from neurofault.formats.models import check_destination
+from neurofault.core import kind_of, revised
+from neurofault.formats.models.load import check_destination
 from neurofault.report import junit, markdown
+from neurofault.results.suite import export_folder, exportable
 from neurofault.runs.folder import REPORT
-from neurofault.runs.suite import export_folder, exportable
 
 Options = dict[str, Any]
 FOR_CI = {"junit": junit.render, "markdown": markdown.render}
@@ -31,7 +32,7 @@ def _inputs(options: Options) -> tuple[nf.Model, nf.Data | None]:
     name, source = options.pop("model"), options.pop("data", None)
     model, data = nf.load_model(name, **of_model), None if source is None else nf.load_data(source, **of_data)
     if data is not None:
-        data._flags = flags.as_typed(of_model | of_data)
+        data = revised(data, flags=tuple(flags.as_typed(of_model | of_data)))
     second: Options = of_model | {"weights": options.pop("against_weights", None)}
     if "against" in options or second["weights"]:
         options["against"] = nf.load_model(options.pop("against", name), **second)
@@ -56,8 +57,8 @@ def _work(command: str, options: Options) -> tuple[Result, list[str]]:
         return nf.demo(**options), [f"Report: {Path(options['out'], REPORT)}"]
     model, data = _inputs(options)
     if "export" in extras and data is not None:
-        exportable(data._kind, data.x.dtype, model.tolerance is not None)
-    inputs = (*model._origin.files, *([] if data is None else [Path(data._name)]))
+        exportable(kind_of(data), data.x.dtype, model.tolerance is not None)
+    inputs = (*model.origin.files, *([] if data is None else [Path(data.origin.name)]))
     targets = {name: _for_ci(Path(extras[name]), force, inputs) for name in FOR_CI if name in extras}
     saved = Path(options.pop("out")) if command == "repair" and "out" in options else None
     if command in ("repair", "replay"):

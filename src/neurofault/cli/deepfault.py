@@ -5,9 +5,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from neurofault.base.errors import InputError
 from neurofault.cli import flags
 from neurofault.cli.flags import Parser, number
-from neurofault.core.errors import InputError
 
 NETWORKS = Path("neural_networks")
 APPROACHES = ("tarantula", "ochiai", "dstar", "random")

@@ -7,8 +7,8 @@ from dataclasses import fields
 from fractions import Fraction
 from typing import Any, NoReturn
 
-from neurofault.core.errors import InputError
-from neurofault.core.options import Method, flag
+from neurofault.base.errors import InputError
+from neurofault.base.options import Method, flag
 
 Parser = argparse.ArgumentParser
 MODEL_OPTIONS = ("weights", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape")

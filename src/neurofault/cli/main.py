@@ -4,8 +4,8 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from neurofault.base.errors import InputError
 from neurofault.cli import lab, parser
-from neurofault.core.errors import InputError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from neurofault.core.errors import InputError, brief
+from neurofault.base.errors import InputError, brief
+from neurofault.core.origin import DataOrigin
 
 if TYPE_CHECKING:
     from neurofault.core.model import Model
@@ -35,17 +36,6 @@ class Files(ABC):
         """Changes when a file does, without decoding any."""
 
 
-@dataclass(frozen=True)
-class Columns:
-    """What each feature of a table may be. Every field has one entry per column."""
-
-    names: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    whole: np.ndarray
-    frozen: np.ndarray
-
-
 class Data:
     """Inputs `x`, one per row, and their labels `y`: class numbers, names, one-hot rows or regression targets.
 
@@ -57,11 +47,7 @@ class Data:
         self.y = _array(y, "labels")
         self.classes = None if classes is None else tuple(map(str, classes))
         self.sample_rate = sample_rate
-        self._name = "arrays"
-        self._flags: list[str] = []  # that the command line loaded the model and this data with
-        self._columns: Columns | None = None
-        self._source: np.ndarray | None = None  # in a failure suite, the seed that each row came from
-        self._all_y = self.y  # how labels are counted is decided on all rows, whatever the limit
+        self.origin = DataOrigin()
         shape = self.x.shape
         if len(shape) < 2 or 0 in shape[1:]:
             raise InputError(f"The inputs have shape {shape}. Give one row per input, as (rows, features...).")
@@ -76,22 +62,36 @@ class Data:
     def __repr__(self) -> str:
         return f"Data({len(self)} rows of {self.x.shape[1:]}, {self.x.dtype})"
 
-    def _head(self, limit: int | None) -> Data:
-        head = copy.copy(self)
-        head.y = self.y[:limit]
-        return head
 
-    @property
-    def _kind(self) -> str:
-        shape = self.x.shape[1:]
-        if self._columns is not None:
-            return "table"
-        if self.sample_rate is not None:
-            return "audio"
-        if len(shape) == 3 and (shape[0] in (1, 3) or shape[2] in (1, 3)):
-            return "image"
-        square = len(shape) == 2 and shape[0] == shape[1]
-        return "image" if square or (len(shape) == 2 and self.x.dtype == np.uint8) else "array"
+def revised(data: Data, **origin: Any) -> Data:
+    """A copy of the data, with these fields of its origin replaced."""
+    data = copy.copy(data)
+    data.origin = replace(data.origin, **origin)
+    return data
+
+
+def all_labels(data: Data) -> np.ndarray:
+    return data.y if data.origin.all_labels is None else data.origin.all_labels
+
+
+def head(data: Data, limit: int | None) -> Data:
+    """The first rows. `x` stays whole, since it may be files."""
+    if limit is not None:
+        data = revised(data, all_labels=all_labels(data))
+        data.y = data.y[:limit]
+    return data
+
+
+def kind_of(data: Data) -> str:
+    shape = data.x.shape[1:]
+    if data.origin.columns is not None:
+        return "table"
+    if data.sample_rate is not None:
+        return "audio"
+    if len(shape) == 3 and (shape[0] in (1, 3) or shape[2] in (1, 3)):
+        return "image"
+    square = len(shape) == 2 and shape[0] == shape[1]
+    return "image" if square or (len(shape) == 2 and data.x.dtype == np.uint8) else "array"
 
 
 def _array(values: Any, what: str) -> np.ndarray:

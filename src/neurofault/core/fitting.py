@@ -5,9 +5,9 @@ import copy
 import numpy as np
 import torch
 
+from neurofault.base.errors import InputError, brief
 from neurofault.core import outputs
-from neurofault.core.data import Data, Files
-from neurofault.core.errors import InputError, brief
+from neurofault.core.data import Data, Files, all_labels
 from neurofault.core.layout import layouts
 from neurofault.core.model import Model, with_weights
 from neurofault.core.network import Network, borrowed
@@ -20,8 +20,12 @@ def fit(model: Model, data: Data, device: torch.device) -> tuple[Network, Data]:
         raise InputError("The data has no rows. Give at least one labelled input.")
     if any(tensor.is_inference() for tensor in (*model.module.parameters(), *model.module.buffers())):
         model = with_weights(model, {})  # autograd refuses tensors that were made in inference mode, but not copies
-    rows = np.array([0, len(data._all_y) > 1], dtype=np.int64)
-    classes = data._all_y.shape[1] if data._all_y.size > len(data._all_y) else len(np.unique(data._all_y.astype(str)))
+    rows = np.array([0, len(all_labels(data)) > 1], dtype=np.int64)
+    classes = (
+        all_labels(data).shape[1]
+        if all_labels(data).size > len(all_labels(data))
+        else len(np.unique(all_labels(data).astype(str)))
+    )
     from_files, complaints = isinstance(data.x, Files), []
     for form in data.x.forms(model) if isinstance(data.x, Files) else [data.x]:
         data = copy.copy(data)

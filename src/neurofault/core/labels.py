@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
+from neurofault.base.errors import InputError
+from neurofault.core.data import Data, all_labels
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
     """`count` is the model's number of classes, and `known` their names if it has any."""
     if known is not None and len(known) != count:
         raise InputError(f"There are {len(known)} class names for the model's {count} classes. Correct --classes.")
-    values, inverse = np.unique(_flat(data._all_y), return_inverse=True)
+    values, inverse = np.unique(_flat(all_labels(data)), return_inverse=True)
     names = list(known or (data.classes if data.classes and len(data.classes) == count else map(str, range(count))))
     index = _by_name(values, known)
     notes: tuple[str, ...] = ()

@@ -4,36 +4,18 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurofault.core.errors import InputError
-from neurofault.core.options import at_least
+from neurofault.base.errors import InputError
+from neurofault.base.options import at_least
+from neurofault.core.origin import ModelOrigin
 
 Weights = Mapping[str, Tensor]  # by the names of `named_parameters()`
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a model's file said about it, and how to write such a file from a changed copy of the module."""
-
-    format: str = "torch module"
-    name: str = ""
-    files: tuple[Path, ...] = ()
-    write: Callable[[Path, nn.Module], None] | None = None
-    suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")  # that `write` accepts
-    layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
-    image_size: tuple[int, int] | None = None
-    crop: float = 1.0  # share of the resized image that is kept
-    resample: int = 2  # Pillow's number of the filter: bilinear
-    sample_rate: int | None = None
-    squeeze: bool = False  # resizing does not keep the aspect ratio
-    blue_first: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +39,7 @@ class Model:
     output: int | str | None = None
     tolerance: float | None = None
     input_shape: Sequence[int | None] | None = None
-    _origin: Origin = field(default_factory=Origin, repr=False)
+    origin: ModelOrigin = field(default_factory=ModelOrigin, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.module, nn.Module):
@@ -76,7 +58,7 @@ class Model:
             at_least("input_shape", length, 1)
 
     def __repr__(self) -> str:
-        return f"Model({self._origin.name or type(self.module).__name__})"
+        return f"Model({self.origin.name or type(self.module).__name__})"
 
 
 def with_weights(model: Model, weights: Weights) -> Model:

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurofault.core import ops, outputs
-from neurofault.core.errors import InputError, brief
-from neurofault.core.layers import Anatomy
+from neurofault.base.errors import InputError, brief
+from neurofault.core import outputs
 from neurofault.core.layout import Layout
 from neurofault.core.model import Model, Weights
-from neurofault.core.neurons import Tap
-from neurofault.core.probe import examine
 from neurofault.core.space import Space
+from neurofault.neurons import ops
+from neurofault.neurons.layers import Anatomy
+from neurofault.neurons.probe import examine
+from neurofault.neurons.tap import Tap
 
 T = TypeVar("T")
 BATCH_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}  # in a batch's largest tensor; on a CPU, about what the cache holds
@@ -68,7 +69,7 @@ class Network:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What the probe found is tied to this process, and is found again by `running()`."""
-        model = replace(self.model, _origin=replace(self.model._origin, write=None))
+        model = replace(self.model, origin=replace(self.model.origin, write=None))
         return (
             Network,
             (model, self.space, self.layout, self.sample, self.device, self.output),
@@ -126,7 +127,7 @@ class Network:
 
     def _probe(self) -> Tensor:
         """Sets the anatomy, and returns the module's outputs for a batch (a, b, b)."""
-        x, names = self.decode(self.sample), self.model._origin.layer_names
+        x, names = self.decode(self.sample), self.model.origin.layer_names
         low, span = self.tensor(self.space.low), self.tensor(self.space.span)
         noise = low + span * torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
         pairs = [(noise[0], x[0])]
@@ -161,12 +162,12 @@ class Network:
     def call(self, x: Tensor) -> Any:
         """What the module returns. It gets a copy, which it may overwrite."""
         x = self.layout.apply(x)
-        size = self.model._origin.image_size
+        size = self.model.origin.image_size
         if size is not None and x.ndim == 4 and self.model.input_shape == (3, None, None) and x.shape[2:] != size:
             x = nn.functional.interpolate(x, size, mode="bilinear", antialias=True)
         x = x if self.mean is None else x - self.mean
         x = x if self.std is None else x / self.std
-        x = x.flip(1) if self.model._origin.blue_first else x
+        x = x.flip(1) if self.model.origin.blue_first else x
         order = torch.channels_last if self.channels_last else torch.contiguous_format
         return self.model.module(x.to(self.dtype, memory_format=order, copy=True))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from neurofault.core.errors import InputError
+from neurofault.base.errors import InputError
 
 
 def parts(result: Any) -> dict[str, Any]:

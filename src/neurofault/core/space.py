@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
+from neurofault.base.errors import InputError
+from neurofault.core.data import Data, all_labels, kind_of
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Space:
 
 
 def space_of(data: Data, bounds: tuple[float, float] | None) -> Space:
-    kind, shape, columns = data._kind, data.x.shape[1:], data._columns
+    kind, shape, columns = kind_of(data), data.x.shape[1:], data.origin.columns
     if columns is not None:
         low, high = (columns.low, columns.high) if bounds is None else (np.float64(bounds[0]), np.float64(bounds[1]))
         return Space(kind, shape, np.asarray(low), np.asarray(high), columns.whole, columns.frozen, None)
@@ -100,7 +100,7 @@ def space_of(data: Data, bounds: tuple[float, float] | None) -> Space:
 
 
 def _white(data: Data) -> int | None:
-    dtype, image = data.x.dtype, data._kind == "image"
+    dtype, image = data.x.dtype, kind_of(data) == "image"
     if dtype.kind == "b":
         return 1
     if dtype == np.uint8:
@@ -108,6 +108,6 @@ def _white(data: Data) -> int | None:
     if dtype == np.uint16 and image:
         return 65535
     if dtype.kind in "iu" and (image or data.x.shape[1] >= 256):  # pixels that were saved as wider integers
-        sample = data.x[np.arange(min(len(data._all_y), 256))]
+        sample = data.x[np.arange(min(len(all_labels(data)), 256))]
         return 255 if sample.min() >= 0 and 1 < sample.max() <= 255 else None
     return None

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from neurofault.base.errors import InputError
+from neurofault.base.options import at_least
+from neurofault.base.progress import track
 from neurofault.core import labels, shards
 from neurofault.core.data import Data
-from neurofault.core.errors import InputError
 from neurofault.core.fitting import fit
 from neurofault.core.model import Model, Weights, pick_device
 from neurofault.core.network import Network, margin
-from neurofault.core.options import at_least
-from neurofault.core.progress import track
 from neurofault.core.shards import Arrays, Runner, Shard, Work
 
 
@@ -125,12 +125,16 @@ class Subject:
         fitted, data = fit(network.model, data, network.device)
         if (fitted.space.shape, fitted.space.white) != (space.shape, space.white):
             raise InputError(
-                f"{data._name} has inputs of {data.x.shape[1:]} {data.x.dtype}, and {self.data._name} of "
+                f"{data.origin.name} has inputs of {data.x.shape[1:]} {data.x.dtype}, and {self.data.origin.name} of "
                 f"{space.shape} {self.data.x.dtype}. Store both alike."
             )
-        if data._columns and self.data._columns and not np.array_equal(data._columns.names, self.data._columns.names):
+        if (
+            data.origin.columns
+            and self.data.origin.columns
+            and not np.array_equal(data.origin.columns.names, self.data.origin.columns.names)
+        ):
             raise InputError(
-                f"{data._name} and {self.data._name} differ in their columns or their order. Make both alike."
+                f"{data.origin.name} and {self.data.origin.name} have other columns, or another order. Make both alike."
             )
         low, high = np.minimum(space.low, fitted.space.low), np.maximum(space.high, fitted.space.high)
         network.space = replace(space, low=np.asarray(low), high=np.asarray(high))
@@ -139,7 +143,7 @@ class Subject:
     @property
     def groups(self) -> np.ndarray:
         """Rows that came from one seed share a number."""
-        return self.index if self.data._source is None else self.data._source[self.index]
+        return self.index if self.data.origin.seeds is None else self.data.origin.seeds[self.index]
 
     def class_number(self, name: int | str | None) -> int | None:
         """A class as the user names it: by name, or else by number."""
@@ -163,7 +167,7 @@ class Subject:
         """What the user should know before trusting a result."""
         outcome = self.outcome
         chance = 1 / self.network.classes
-        if self.network.regression or self.data._source is not None or len(self) < 10:
+        if self.network.regression or self.data.origin.seeds is not None or len(self) < 10:
             return self.notes
         if outcome.accuracy > chance + 0.15 * (1 - chance):
             return self.notes

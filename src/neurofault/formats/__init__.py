@@ -1,1 +1,1 @@
-"""One file per model or data format: read it, and write a model back."""
+"""Reading the files that users bring, and writing them back."""

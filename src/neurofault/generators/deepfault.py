@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.subject import Subject
+from neurofault.core import Subject
 from neurofault.generators.judge import WITH_GRADIENT, Search
 from neurofault.generators.table import DeepFault
 from neurofault.localizers.random import draw

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.subject import Subject
+from neurofault.core import Subject
 from neurofault.generators.judge import Search
 from neurofault.generators.table import DeepHunter
 from neurofault.metrics import transforms

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from neurofault.core.network import log_odds
+from neurofault.core import log_odds
 from neurofault.generators.judge import WITH_GRADIENT, Search
 from neurofault.generators.table import DeepSensor
 from neurofault.metrics.shapley import from_one_gradient

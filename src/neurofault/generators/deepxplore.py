@@ -9,10 +9,8 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor
 
-from neurofault.core.errors import InputError
-from neurofault.core.fitting import fit
-from neurofault.core.network import Network, gradient
-from neurofault.core.subject import Subject
+from neurofault.base.errors import InputError
+from neurofault.core import Network, Subject, fit, gradient
 from neurofault.generators.judge import WITH_GRADIENT, Search
 from neurofault.generators.table import DeepXplore
 from neurofault.metrics.coverage import scaled

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.subject import Subject
+from neurofault.core import Subject
 from neurofault.generators.deepxplore import unit_rms
 from neurofault.generators.judge import WITH_GRADIENT, Search
 from neurofault.generators.table import DLFuzz

@@ -14,11 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from neurofault.core.errors import InputError
-from neurofault.core.network import Network
-from neurofault.core.options import at_least
-from neurofault.core.shards import Arrays, Shard, cut
-from neurofault.core.subject import Subject
+from neurofault.base.errors import InputError
+from neurofault.base.options import at_least
+from neurofault.core import Arrays, Network, Shard, Subject, cut
 from neurofault.generators.judge import Reach, Search
 from neurofault.generators.shrink import shrink
 from neurofault.generators.table import Generator

@@ -9,12 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.errors import InputError
-from neurofault.core.model import Weights
-from neurofault.core.network import Network, gradient
-from neurofault.core.options import Settings, option
-from neurofault.core.shards import Arrays, Shard
-from neurofault.core.subject import generator_for
+from neurofault.base.errors import InputError
+from neurofault.base.options import Settings, option
+from neurofault.core import Arrays, Network, Shard, Weights, generator_for, gradient
 from neurofault.metrics.transforms import per_row
 
 WITH_GRADIENT = 3  # queries: a forward pass, and a backward pass that counts as two

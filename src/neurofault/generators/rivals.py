@@ -7,7 +7,7 @@ its class is found, or when at its recent pace it would not get there.
 import torch
 from torch import Tensor
 
-from neurofault.core.network import log_odds
+from neurofault.core import log_odds
 from neurofault.generators.judge import WITH_GRADIENT, Objective, Search
 from neurofault.generators.table import Rivals
 from neurofault.metrics.transforms import per_row

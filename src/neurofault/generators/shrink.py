@@ -2,7 +2,7 @@
 
 import torch
 
-from neurofault.core.network import log_odds
+from neurofault.core import log_odds
 from neurofault.generators.judge import Search
 from neurofault.generators.rivals import heading
 from neurofault.metrics.transforms import per_row

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from neurofault.core.options import Method, option
+from neurofault.base.options import Method, option
 from neurofault.localizers.table import Spectral
 
 CRITERIA = ("nc", "kmnc", "nbc", "snac", "tknc", "tknp")

@@ -8,17 +8,15 @@ import numpy as np
 import torch
 
 from neurofault.architectures.table import Blueprint
-from neurofault.core.data import Data
-from neurofault.core.files import vacant
-from neurofault.core.model import with_weights
-from neurofault.core.subject import attach
-from neurofault.formats.arrays import read_npz, write_npz
-from neurofault.formats.models import save_model
-from neurofault.formats.pytorch import self_describing
+from neurofault.base.files import vacant
+from neurofault.core import Data, attach, revised, with_weights
+from neurofault.formats.data.arrays import read_npz, write_npz
+from neurofault.formats.models.load import save_model
+from neurofault.formats.models.pytorch import self_describing
 from neurofault.lab.faults import plant
 from neurofault.repairs.training import train
+from neurofault.results.check import Check
 from neurofault.runs import folder
-from neurofault.runs.check import Check
 from neurofault.verbs.context import File
 from neurofault.verbs.finding import check
 
@@ -48,8 +46,8 @@ def demo(
     with attach(with_weights(model, weights), data, device=device) as subject:
         healthy, fault = subject.outcome.accuracy, plant(subject, "amplified", np.random.default_rng(seed), least=0.05)
 
-    faulty = replace(fault.model, _origin=replace(model._origin, name="" if out is None else str(Path(out, FAULTY))))
-    data._name = "arrays" if out is None else str(Path(out, DIGITS))
+    faulty = replace(fault.model, origin=replace(model.origin, name="" if out is None else str(Path(out, FAULTY))))
+    data = data if out is None else revised(data, name=str(Path(out, DIGITS)))
     result = check(faulty, data, repair=True, seeds=100, seed=seed, device=device, batch_size=batch_size)
     (layer, index), *_ = fault.neurons
     story = (

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from neurofault.core.errors import InputError, choose
-from neurofault.core.model import Model, with_weights
-from neurofault.core.subject import Subject
+from neurofault.base.errors import InputError, choose
+from neurofault.core import Model, Subject, with_weights
 from neurofault.localizers.edits import entries
 from neurofault.metrics.coverage import values
 

@@ -5,11 +5,9 @@ import time
 
 import numpy as np
 
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
-from neurofault.core.model import Model
-from neurofault.core.options import at_least
-from neurofault.core.subject import attach
+from neurofault.base.errors import InputError
+from neurofault.base.options import at_least
+from neurofault.core import Data, Model, attach
 from neurofault.generators import driver
 from neurofault.generators.judge import Reach
 from neurofault.generators.table import DeepFault

@@ -14,17 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from neurofault.architectures.table import FOR_AUDIO, Blueprint
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError, brief, choose
-from neurofault.core.model import Model
-from neurofault.core.network import Network
-from neurofault.core.options import at_least, share
-from neurofault.core.progress import track
-from neurofault.core.result import Json, Result
-from neurofault.core.subject import Subject, attach
-from neurofault.formats.datasets import load_data
-from neurofault.formats.models import check_destination, save_model
-from neurofault.formats.pytorch import self_describing
+from neurofault.base.errors import InputError, brief, choose
+from neurofault.base.options import at_least, share
+from neurofault.base.progress import track
+from neurofault.base.result import Json, Result
+from neurofault.core import Data, Model, Network, Subject, all_labels, attach, kind_of
+from neurofault.formats.data.load import load_data
+from neurofault.formats.models.load import check_destination, save_model
+from neurofault.formats.models.pytorch import self_describing
 from neurofault.lab.pollution import stamp
 from neurofault.lab.recipes import FITS, RECIPES
 from neurofault.verbs.context import DataLike, File, open_data
@@ -133,8 +130,18 @@ def train(
         losses = _descend(subject.network, len(seen), batch, epochs, batch_size, rate, regular=fit != "over")
 
     with subject.network.running():
-        settings = {"architecture": architecture, "data": data._name, "rows": len(seen), "fit": fit, "epochs": epochs}
-        settings |= {"holdout": None if holdout is None else unseen.data._name, "batch_size": batch_size, "rate": rate}
+        settings = {
+            "architecture": architecture,
+            "data": data.origin.name,
+            "rows": len(seen),
+            "fit": fit,
+            "epochs": epochs,
+        }
+        settings |= {
+            "holdout": None if holdout is None else unseen.data.origin.name,
+            "batch_size": batch_size,
+            "rate": rate,
+        }
         settings |= {"width": width, "pollute": pollute, "patch": sides, "target": sides and subject.names[label]}
         settings |= {"bounds": bounds, "mean": blueprint.mean, "std": blueprint.std, "seed": seed}
         result = Training(
@@ -161,9 +168,9 @@ def _blueprint(
     std: Sequence[float] | None,
 ) -> Blueprint:
     wanted, shape = "audio" if architecture in FOR_AUDIO else "image", tuple(data.x.shape[1:])
-    if data._kind != wanted:
+    if kind_of(data) != wanted:
         raise InputError(
-            f"{architecture} takes {wanted} data, and {data._name} has inputs of shape {shape} ({data._kind}). "
+            f"{architecture} takes {wanted} data, and {data.origin.name} has {kind_of(data)} inputs of shape {shape}. "
             f"Images need a height and a width, and audio a --sample-rate; {' and '.join(FOR_AUDIO)} are for audio."
         )
     if wanted == "image":
@@ -176,15 +183,15 @@ def _blueprint(
 
 
 def _classes(data: Data) -> tuple[str, ...]:
-    y = data._all_y
+    y = all_labels(data)
     values = np.arange(y.shape[1]) if y.size > len(y) else np.unique(y.astype(str) if y.dtype.kind in "OS" else y)
     if values.dtype.kind in "fb":
         if not np.isfinite(values).all() or (values != np.rint(values.astype(float))).any():
-            raise InputError(f"The labels of {data._name} are not whole numbers. Give one class per row.")
+            raise InputError(f"The labels of {data.origin.name} are not whole numbers. Give one class per row.")
         values = values.astype(int)
     names = data.classes or tuple(sorted(map(str, values), key=lambda name: (name.isdecimal() and len(name), name)))
     if min(len(names), len(data)) < 2:
-        raise InputError(f"{data._name} has fewer than two classes or rows. Give data with several classes.")
+        raise InputError(f"{data.origin.name} has fewer than two classes or rows. Give data with several classes.")
     return names
 
 
@@ -203,7 +210,7 @@ def _build(blueprint: Blueprint) -> Model:
 
 
 def _sides(patch: int | Sequence[int], data: Data, blueprint: Blueprint) -> tuple[int, int]:
-    if data._kind != "image":
+    if kind_of(data) != "image":
         raise InputError("--pollute stamps a patch on images, and this is audio. Use --fit under or --fit over.")
     sides, most = np.ravel(patch).tolist(), min(blueprint.shape[1:])
     if len(sides) not in (1, 2) or not 1 <= sides[0] <= sides[-1] <= most:

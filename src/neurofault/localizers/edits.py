@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import ops
-from neurofault.core.layers import Layer
-from neurofault.core.model import Weights
-from neurofault.core.network import Network
+from neurofault.core import Network, Weights
+from neurofault.neurons import ops
+from neurofault.neurons.layers import Layer
 
 DAMPING = 0.02  # as a share of the total variance; a refit would overfit in directions that the inputs hardly take
 PATCHES = 2048

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from neurofault.core.layers import Anatomy
-from neurofault.core.subject import Subject
+from neurofault.core import Subject
 from neurofault.localizers.ranking import Focus, Ranking, neuron
 from neurofault.localizers.spectrum import MEASURES, Spectrum, spectra
 from neurofault.localizers.table import Random
+from neurofault.neurons.layers import Anatomy
 
 
 def draw(anatomy: Anatomy, spectrum: Spectrum, top: int, star: float, rng: np.random.Generator) -> np.ndarray:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from neurofault.core.errors import InputError
-from neurofault.core.layers import Anatomy
-from neurofault.core.result import Json, Result
-from neurofault.core.subject import Outcome, Subject
+from neurofault.base.errors import InputError
+from neurofault.base.result import Json, Result
+from neurofault.core import Outcome, Subject
+from neurofault.neurons.layers import Anatomy
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from neurofault.core.errors import InputError
-from neurofault.core.network import Network
-from neurofault.core.progress import track
-from neurofault.core.subject import Subject
+from neurofault.base.errors import InputError
+from neurofault.base.progress import track
+from neurofault.base.statistics import luck, ratio
+from neurofault.core import Network, Subject
 from neurofault.localizers import screen
 from neurofault.localizers.edits import Edit, metrics
 from neurofault.localizers.ranking import Focus, Ranking, neuron, nothing_to_rank
 from neurofault.localizers.sampling import Sample, draw, split, weighted
 from neurofault.localizers.table import Refit
 from neurofault.localizers.trials import Trials
-from neurofault.metrics.statistics import luck, ratio
 
 NET_SHARE, LUCK = 0.1, 0.01
 LEAST_SCORE = 0.15  # given enough data, the best neuron of a sound model reaches about 0.1, and not by luck

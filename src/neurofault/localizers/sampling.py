@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from neurofault.core.network import Network
-from neurofault.core.subject import Subject
+from neurofault.core import Network, Subject
 from neurofault.localizers.ranking import Focus
 
 TEMPERATURES = 8

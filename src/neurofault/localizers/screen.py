@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.network import Network, gradient
-from neurofault.core.tail import LEAK
+from neurofault.core import Network, gradient
 from neurofault.localizers.edits import Metric
 from neurofault.localizers.sampling import Sample
+from neurofault.localizers.tail import LEAK
 
 GROUPS = 16
 # A sign with the spacing 2 supplies half as many candidates as one with 1.

@@ -5,9 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from neurofault.core.network import Network, gradient, log_odds
-from neurofault.core.shards import Arrays, Shard, cut
-from neurofault.core.subject import Subject, generator_for
+from neurofault.core import Arrays, Network, Shard, Subject, cut, generator_for, gradient, log_odds
 from neurofault.localizers.ranking import Focus, Ranking, neuron
 from neurofault.localizers.table import Shapley
 from neurofault.metrics.shapley import by_gradient, resolve

@@ -9,9 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from neurofault.core.network import Network
-from neurofault.core.shards import Arrays, Shard, cut
-from neurofault.core.subject import Outcome, Subject, answers
+from neurofault.core import Arrays, Network, Outcome, Shard, Subject, answers, cut
 from neurofault.localizers.ranking import Focus, Ranking, neuron, nothing_to_rank
 from neurofault.localizers.table import Tarantula
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from neurofault.core.options import Method, Settings, option
+from neurofault.base.options import Method, Settings, option
 
 
 @dataclass(frozen=True, kw_only=True)

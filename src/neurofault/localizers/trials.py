@@ -5,10 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from neurofault.core.network import Network, gradient
-from neurofault.core.tail import Tail
+from neurofault.core import Network, gradient
 from neurofault.localizers.edits import Edit, descend
 from neurofault.localizers.sampling import Sample
+from neurofault.localizers.tail import Tail
 
 
 class Trials:

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.network import Network, gradient
-from neurofault.core.progress import track
-from neurofault.core.result import Json
-from neurofault.core.subject import Subject, generator_for
+from neurofault.base.progress import track
+from neurofault.base.result import Json
+from neurofault.core import Network, Subject, generator_for, gradient
 
 DUAL = {"l1": math.inf, "l2": 2.0, "linf": 1.0}
 RADIUS = {"l1": 40.0, "l2": 5.0, "linf": 0.3}

@@ -12,12 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.errors import InputError
-from neurofault.core.network import Network
-from neurofault.core.progress import track
-from neurofault.core.result import Json, Result
-from neurofault.core.shards import cut
-from neurofault.core.subject import Subject
+from neurofault.base.errors import InputError
+from neurofault.base.progress import track
+from neurofault.base.result import Json, Result
+from neurofault.core import Network, Subject, cut
 
 PROFILED = ("kmnc", "nbc", "snac")
 MISS = -1

@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.errors import InputError
-from neurofault.core.progress import track
-from neurofault.core.result import Json
-from neurofault.core.shards import cut
-from neurofault.core.subject import Subject, generator_for
+from neurofault.base.errors import InputError
+from neurofault.base.progress import track
+from neurofault.base.result import Json
+from neurofault.base.statistics import interval
+from neurofault.core import Subject, cut, generator_for
 from neurofault.metrics import transforms
-from neurofault.metrics.statistics import interval
 
 # By kind of data: the function (None for noise), the unit of its strength, and the strengths.
 Change = tuple[Callable[[Tensor, Tensor], Tensor] | None, str, tuple[float, ...]]

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.errors import InputError
-from neurofault.core.network import Network, gradient
-from neurofault.core.result import Json, Result
+from neurofault.base.errors import InputError
+from neurofault.base.result import Json, Result
+from neurofault.core import Network, gradient
 
 ESTIMATORS = ("auto", "coalitions", "path", "permutations", "exact")
 SAMPLES = {"coalitions": 256, "path": 64, "permutations": 100, "exact": 0}

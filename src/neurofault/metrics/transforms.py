@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from neurofault.core.space import Space
+from neurofault.core import Space
 
 
 def as_images(x: Tensor, space: Space) -> Tensor:

@@ -9,15 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.model import Weights
-from neurofault.core.network import gradient
-from neurofault.core.subject import Outcome, Subject
-from neurofault.core.tail import Tail
+from neurofault.core import Outcome, Subject, Weights, gradient
 from neurofault.localizers.edits import DAMPING, Edit, descend, metrics
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.refit import Work
 from neurofault.localizers.sampling import draw
 from neurofault.localizers.screen import leverage
+from neurofault.localizers.tail import Tail
 from neurofault.localizers.trials import Trials
 from neurofault.metrics.transforms import per_row
 from neurofault.repairs.marks import Marks

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from neurofault.core import shards
-from neurofault.core.model import Weights
-from neurofault.core.subject import Subject
+from neurofault.core import Subject, Weights, shards
 from neurofault.generators.judge import Reach
 from neurofault.localizers.ranking import Focus, Neuron
 

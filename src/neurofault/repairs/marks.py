@@ -13,8 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from neurofault.core.network import gradient, log_odds
-from neurofault.core.subject import Subject
+from neurofault.core import Subject, gradient, log_odds
 from neurofault.metrics.transforms import as_data, as_images, per_row
 
 LARGEST = 0.08  # of an input's elements. Pasting more could change its true class.

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from neurofault.core.progress import track
-from neurofault.core.subject import Subject
+from neurofault.base.progress import track
+from neurofault.base.statistics import luck
+from neurofault.core import Subject
 from neurofault.localizers import refit
 from neurofault.localizers.edits import Edit
 from neurofault.localizers.ranking import Focus, Neuron, Ranking, neuron
 from neurofault.localizers.sampling import split
 from neurofault.localizers.table import LOCALIZERS
-from neurofault.metrics.statistics import luck
 from neurofault.repairs import marks
 from neurofault.repairs.fitting import Fit, Fitter
 from neurofault.repairs.job import Job, Patch, patched

@@ -9,17 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from neurofault.core.errors import InputError
-from neurofault.core.model import Model, with_weights
-from neurofault.core.result import Json, Result
-from neurofault.core.subject import Subject
-from neurofault.formats.models import save_model
+from neurofault.base.errors import InputError
+from neurofault.base.result import Json, Result
+from neurofault.base.statistics import interval, luck, ratio
+from neurofault.core import Model, Subject, revised, with_weights
+from neurofault.formats.models.load import save_model
 from neurofault.generators import driver
 from neurofault.generators.judge import Reach
 from neurofault.generators.table import Rivals
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.sampling import split
-from neurofault.metrics.statistics import interval, luck, ratio
 from neurofault.repairs.job import Job, Patch, patched
 from neurofault.repairs.table import Remedy
 
@@ -90,11 +89,11 @@ def with_failures(side: Subject, reach: Reach) -> Subject:
     found = driver.find(side, Rivals(rivals=2), reach, side.seeds(SEARCHED), None).failures
     joined, data = copy.copy(side), copy.copy(side.data)
     data.x = np.concatenate([side.shard(np.arange(len(side))).stored, found["x"]])
-    data._source = np.concatenate([side.groups, side.groups[found["source"]]])
+    data = revised(data, seeds=np.concatenate([side.groups, side.groups[found["source"]]]))
     joined.data, joined.y, joined.index, joined.known = (
         data,
         np.concatenate([side.y, found["y"]]),
-        np.arange(len(data.x)),
+        np.arange(data.x.shape[0]),
         None,
     )
     return joined

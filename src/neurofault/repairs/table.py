@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from neurofault.core.options import Method, option
+from neurofault.base.options import Method, option
 from neurofault.generators.table import GENERATORS
 from neurofault.localizers.table import LOCALIZERS
 

@@ -13,10 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core.model import Weights
-from neurofault.core.network import Network, gradient, log_odds
-from neurofault.core.progress import track
-from neurofault.core.shards import Shard, cut
+from neurofault.base.progress import track
+from neurofault.core import Network, Shard, Weights, cut, gradient, log_odds
 from neurofault.generators import driver
 from neurofault.generators.judge import Reach, Search
 from neurofault.generators.rivals import heading

@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from neurofault.core.charts import BLUE, INK, LINE, MUTED, RED, bars, canvas, short
-from neurofault.core.result import Json
-from neurofault.core.shards import Arrays
+from neurofault.base.charts import BLUE, INK, LINE, MUTED, RED, bars, canvas, short
+from neurofault.base.result import Json
+from neurofault.core import Arrays
 from neurofault.report import media, tables
 
 PALETTE = ("#3556d4", "#e8833a", "#2a9d6f", "#c8372d", "#8a5cd6", "#8c6544", "#e069b0", "#38b0cf", "#a3a623", "#1c2333")

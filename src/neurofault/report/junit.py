@@ -3,7 +3,7 @@
 import re
 from xml.etree import ElementTree
 
-from neurofault.core.result import Json
+from neurofault.base.result import Json
 
 _ILLEGAL = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")  # in XML 1.0, even when escaped
 

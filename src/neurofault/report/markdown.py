@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from neurofault.core.result import Json
+from neurofault.base.result import Json
 from neurofault.report.junit import still_failing
 
 SHOWN = 10

@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from neurofault.core.result import Json
-from neurofault.core.shards import Arrays
+from neurofault.base.result import Json
+from neurofault.core import Arrays
 from neurofault.report import tables
 
 GROUPS = ("mistake", "exciting", "seed", "failure", "newly_broken", "newly_fixed")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from neurofault.core.result import Json
-from neurofault.core.shards import Arrays
+from neurofault.base.result import Json
+from neurofault.core import Arrays
 from neurofault.report import media
 
 LISTED = 200  # the most rows of a table, and the most layers of the map

@@ -1,1 +1,1 @@
-"""Jobs made of several methods, the run folder, resuming and clusters."""
+"""The run folder, and the ways to run shards: resumed from the folder, or on a cluster."""

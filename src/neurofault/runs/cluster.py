@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from neurofault.core.errors import InputError, brief, require
-from neurofault.core.network import Network
-from neurofault.core.shards import Arrays, Runner, Shard, Work
-from neurofault.formats.source import PREFIX
+from neurofault.base.errors import InputError, brief, require
+from neurofault.core import Arrays, Network, Runner, Shard, Work
+from neurofault.formats.models.source import PREFIX
 
 distributed, dask, cloudpickle = (require(name, "dask") for name in ("distributed", "dask", "cloudpickle"))
 LOOPBACK = "127.0.0.1"
@@ -54,7 +53,7 @@ def _run(name: str, work: bytes, shard: Shard) -> Arrays:
 @contextmanager
 def _sending_code(network: Network) -> Iterator[None]:
     """Code from beside the model's file or from the current folder travels with it: workers cannot import that."""
-    folders, local = {Path.cwd(), *(file.resolve().parent for file in network.model._origin.files)}, []
+    folders, local = {Path.cwd(), *(file.resolve().parent for file in network.model.origin.files)}, []
     for name, module in list(sys.modules.items()):
         if "." in name or name in ("neurofault", "__main__", "__mp_main__"):
             continue

@@ -12,13 +12,12 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from neurofault.core.errors import InputError, reading
-from neurofault.core.files import SCRATCH, remove, staged, vacant, write_text
-from neurofault.core.limits import existing
-from neurofault.core.network import Network
-from neurofault.core.result import SCHEMA, Json
-from neurofault.core.shards import Arrays, Runner, Shard, Work
-from neurofault.formats.arrays import read_npz, write_npz
+from neurofault.base.errors import InputError, reading
+from neurofault.base.files import SCRATCH, remove, staged, vacant, write_text
+from neurofault.base.limits import existing
+from neurofault.base.result import SCHEMA, Json
+from neurofault.core import Arrays, Network, Runner, Shard, Work
+from neurofault.formats.data.arrays import read_npz, write_npz
 from neurofault.report import page
 
 RESULT, REPORT, SHARDS, LOCK = "result.json", "report.html", ".shards", ".lock"

@@ -14,17 +14,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from neurofault.core.data import Files
-from neurofault.core.model import Model
-from neurofault.core.result import Json, strict
-from neurofault.core.subject import Subject
+from neurofault.base.result import Json, strict
+from neurofault.core import Files, Model, Subject
 from neurofault.localizers.ranking import Neuron, Ranking
 
 
 def plain(value: Any) -> Any:
     """Settings as JSON."""
     if isinstance(value, Model):
-        return value._origin.name or type(value.module).__name__
+        return value.origin.name or type(value.module).__name__
     if isinstance(value, Neuron):
         return [value.layer, value.index]
     if isinstance(value, Ranking):
@@ -40,8 +38,8 @@ def settings(subject: Subject, own: Mapping[str, Any]) -> Json:
     network, model = subject.network, subject.network.model
     common = {
         "model": model,
-        "data": subject.data._name,
-        "flags": shlex.join(subject.data._flags),
+        "data": subject.data.origin.name,
+        "flags": shlex.join(subject.data.origin.flags),
         "rows": len(subject),
         "bounds": [network.space.low.min(), network.space.high.max()],
         **{name: getattr(model, name) for name in ("mean", "std", "tolerance")},
@@ -58,15 +56,18 @@ def settings(subject: Subject, own: Mapping[str, Any]) -> Json:
 def command(verb: str, subject: Subject, *flags: str) -> str:
     """A command line on the same model and data."""
     data, model = subject.data, subject.network.model
-    names = (model._origin.name or "MODEL", data._name if model._origin.name and data._name != "arrays" else "DATA")
-    return shlex.join(["neurofault", verb, *names, *data._flags, *flags])
+    names = (
+        model.origin.name or "MODEL",
+        data.origin.name if model.origin.name and data.origin.name != "arrays" else "DATA",
+    )
+    return shlex.join(["neurofault", verb, *names, *data.origin.flags, *flags])
 
 
 def model_digest(model: Model) -> str:
     digest = hashlib.sha256(repr((model.module, model.classes, model.output)).encode())
     for tensor in (*model.module.parameters(), *model.module.buffers()):
         digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    for file in model._origin.files:
+    for file in model.origin.files:
         if file.suffix in (".py", ".json", ".onnx") and file.exists():  # these hold the architecture
             digest.update(file.read_bytes())
     for name in sorted({kind.__module__ for part in model.module.modules() for kind in type(part).__mro__}):

@@ -14,17 +14,15 @@ from typing import Any, TypeAlias, TypeVar
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
-from neurofault.core.model import Model
-from neurofault.core.options import at_least
-from neurofault.core.result import Result
-from neurofault.core.subject import Subject, attach
-from neurofault.formats.datasets import as_data
-from neurofault.formats.models import as_model
+from neurofault.base.errors import InputError
+from neurofault.base.options import at_least
+from neurofault.base.result import Result
+from neurofault.core import Data, Model, Subject, attach
+from neurofault.formats.data.load import as_data
+from neurofault.formats.models.load import as_model
 from neurofault.generators.judge import Reach
+from neurofault.results.suite import Suite
 from neurofault.runs import folder, identity
-from neurofault.runs.suite import Suite
 
 File: TypeAlias = str | PathLike[str]
 ModelLike: TypeAlias = Model | nn.Module | File
@@ -72,7 +70,7 @@ class Run:
         if workers and scheduler is not None:
             raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
         if out is not None:
-            inputs = (*subject.network.model._origin.files, Path(subject.data._name))
+            inputs = (*subject.network.model.origin.files, Path(subject.data.origin.name))
             self.out = self.stack.enter_context(folder.claim(Path(out), force, inputs))
         if workers or scheduler is not None:
             from neurofault.runs.cluster import on_dask

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from neurofault.core.errors import InputError, reading
-from neurofault.core.files import vacant, write_text
-from neurofault.core.options import at_least, configure, share
-from neurofault.core.shards import Arrays
-from neurofault.formats.models import as_model
+from neurofault.base.errors import InputError, reading
+from neurofault.base.files import vacant, write_text
+from neurofault.base.options import at_least, configure, share
+from neurofault.core import Arrays
+from neurofault.exhibits import collect as exhibits
+from neurofault.formats.models.load import as_model
+from neurofault.gate import conditions as gate
+from neurofault.gate.conditions import Replay
 from neurofault.generators.table import GENERATORS, DeepXplore, Generator
 from neurofault.localizers.ranking import Focus, Ranking
 from neurofault.localizers.table import LOCALIZERS
@@ -21,11 +24,11 @@ from neurofault.repairs import scoring
 from neurofault.repairs.job import Job
 from neurofault.repairs.table import Neurons
 from neurofault.report import page
-from neurofault.runs import check as checking
-from neurofault.runs import exhibits, folder, gate, suite
-from neurofault.runs.check import Check
-from neurofault.runs.gate import Replay
-from neurofault.runs.suite import Suite
+from neurofault.results import check as checking
+from neurofault.results import suite
+from neurofault.results.check import Check
+from neurofault.results.suite import Suite
+from neurofault.runs import folder
 from neurofault.verbs.context import DataLike, File, ModelLike, open_data, opened
 
 Class = int | str

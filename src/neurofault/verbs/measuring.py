@@ -10,26 +10,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from neurofault.core import shards
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError, choose
-from neurofault.core.options import at_least
-from neurofault.core.subject import generator_for
-from neurofault.formats.datasets import load_data
-from neurofault.formats.models import as_model
+from neurofault.base.errors import InputError, choose
+from neurofault.base.options import at_least
+from neurofault.core import Data, generator_for, kind_of, shards
+from neurofault.formats.data.load import load_data
+from neurofault.formats.models.load import as_model
+from neurofault.generators import attacks
 from neurofault.generators.table import CRITERIA, GENERATORS
-from neurofault.metrics import attacks
 from neurofault.metrics import coverage as criteria
 from neurofault.metrics import shapley as game
 from neurofault.metrics.coverage import Coverage
 from neurofault.metrics.shapley import ShapleyValues
-from neurofault.runs import compare as comparing
-from neurofault.runs import inspection
-from neurofault.runs import robustness as measures
-from neurofault.runs.check import Plan
-from neurofault.runs.compare import Comparison
-from neurofault.runs.inspection import Inspection
-from neurofault.runs.robustness import Robustness
+from neurofault.results import comparison as comparing
+from neurofault.results import inspection
+from neurofault.results import robustness as measures
+from neurofault.results.check import Plan
+from neurofault.results.comparison import Comparison
+from neurofault.results.inspection import Inspection
+from neurofault.results.robustness import Robustness
 from neurofault.verbs.context import DataLike, File, ModelLike, open_data, opened
 
 
@@ -49,7 +47,7 @@ def inspect(
     """How the model was understood; with data, also its accuracy and any doubt about scaling or labels."""
     if data is None:
         read = as_model(model)
-        return replace(inspection.without_data(read, device), settings={"model": read._origin.name})
+        return replace(inspection.without_data(read, device), settings={"model": read.origin.name})
     with opened(model, data, seed, device, batch_size) as run:
         rows = Plan.of(run.subject.network.anatomy.cost, 1).rows
         if rows < len(run.subject):
@@ -91,7 +89,7 @@ def coverage(
         training = None if profile is None else run.subject.beside(open_data(profile))
         own = {
             "criterion": names,
-            "profile": training and training.data._name,
+            "profile": training and training.data.origin.name,
             "threshold": threshold,
             "scaled": scaled,
         }
@@ -124,7 +122,7 @@ def robustness(
     that both get right. `norm`, `radius`, `batches` and `samples` are CLEVER's.
     """
     sampling, data = measures.Sampling(norm=norm, radius=radius, batches=batches, samples=samples), open_data(data)
-    names = _names(metric or ("everyday" if data._kind in ("image", "audio") else "pgd"), measures.METRICS, "metric")
+    names = _names(metric or ("everyday" if kind_of(data) in ("image", "audio") else "pgd"), measures.METRICS, "metric")
     at_least("seeds", seeds, 1)
     with opened(model, data, seed, device, batch_size) as run:
         distances = [run.reach(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]

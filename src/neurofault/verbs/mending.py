@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from neurofault.core.options import configure, share
+from neurofault.base.options import configure, share
 from neurofault.localizers.ranking import Focus
 from neurofault.repairs import scoring
 from neurofault.repairs.job import Job
@@ -45,7 +45,13 @@ def repair(
             "class": only_class,
         }
         run.begin(
-            own | {"confusion": confusion, "max_drop": max_drop, "holdout": other and other._name, "options": settings}
+            own
+            | {
+                "confusion": confusion,
+                "max_drop": max_drop,
+                "holdout": other and other.origin.name,
+                "options": settings,
+            }
         )
         sides = scoring.sides(subject, focus) if other is None else (subject, subject.beside(other))
         if distance is not None and not settings.against_perturbation:

@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 
 from neurofault.architectures.table import Blueprint
-from neurofault.core.data import Data
-from neurofault.core.errors import InputError
-from neurofault.core.files import staged
-from neurofault.core.model import Model
-from neurofault.core.result import Json, strict
-from neurofault.core.shards import Arrays
-from neurofault.core.subject import attach
-from neurofault.formats import checkpoint, downloads
-from neurofault.formats.arrays import read_npz, write_npz
-from neurofault.formats.datasets import load_data
-from neurofault.formats.models import load_model
+from neurofault.base.errors import InputError
+from neurofault.base.files import staged
+from neurofault.base.result import Json, strict
+from neurofault.core import Arrays, Data, Model, attach, revised
+from neurofault.formats.data import downloads
+from neurofault.formats.data.arrays import read_npz, write_npz
+from neurofault.formats.data.load import load_data
+from neurofault.formats.models import checkpoint
+from neurofault.formats.models.load import load_model
 from neurofault.lab.papers.specimens import CLIPS, DATA, RESNET_20_SCALING, SCALES, Size, Specimen
 from neurofault.lab.training import train
 from neurofault.runs.identity import model_digest
@@ -114,8 +112,7 @@ class Bench:
             order = order[:cut] if split == "test" else order[cut:]
         order = order[:count]
         data = Data(whole.x[order], whole.y[order], classes=whole.classes, sample_rate=whole.sample_rate)
-        data._name = whole._name
-        return data
+        return revised(data, name=whole.origin.name)
 
     def _read(self, name: str, split: str) -> Data:
         if (name, split) not in self._sets:

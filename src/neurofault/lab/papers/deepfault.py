@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from pandas import DataFrame
 
+from neurofault.base.statistics import mann_whitney
 from neurofault.lab.papers import figures, grid, published
 from neurofault.lab.papers.experiment import Claim, Experiment, Verdict, listing, of_all
 from neurofault.localizers.spectrum import MEASURES
-from neurofault.metrics.statistics import mann_whitney
 
 SETTINGS = (
     f"The distance is {grid.DISTANCE} of the range, and the step 1 for MNIST and 10 grey levels for CIFAR-10. "

@@ -8,10 +8,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from neurofault.core.data import Data
-from neurofault.core.result import Json
-from neurofault.core.shards import Arrays
-from neurofault.core.subject import Subject, attach
+from neurofault.base.result import Json
+from neurofault.core import Arrays, Data, Subject, attach
 from neurofault.generators import driver
 from neurofault.generators.judge import Reach
 from neurofault.generators.table import DeepFault

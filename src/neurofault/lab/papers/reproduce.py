@@ -10,12 +10,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from neurofault.core.errors import InputError, choose
-from neurofault.core.files import write_text
-from neurofault.core.model import pick_device
-from neurofault.core.options import at_least
-from neurofault.core.progress import track
-from neurofault.core.result import Json
+from neurofault.base.errors import InputError, choose
+from neurofault.base.files import write_text
+from neurofault.base.options import at_least
+from neurofault.base.progress import track
+from neurofault.base.result import Json
+from neurofault.core import pick_device
 from neurofault.lab.papers import deepfault, deepsensor
 from neurofault.lab.papers.bench import CELLS, Bench, Unavailable
 from neurofault.lab.papers.experiment import Experiment

@@ -13,8 +13,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from neurofault.core.files import staged, write_text
-from neurofault.core.result import Json, Result
+from neurofault.base.files import staged, write_text
+from neurofault.base.result import Json, Result
 
 HOLDS, FAILS, NOT_RUN = "holds", "does not hold", "not run"
 SUMMARY = "results.md"

@@ -8,17 +8,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from neurofault.core.data import Data
-from neurofault.core.model import Model, with_weights
-from neurofault.core.result import Json
-from neurofault.core.shards import Arrays, cut
-from neurofault.core.subject import Subject, attach
-from neurofault.generators import driver
+from neurofault.base.result import Json
+from neurofault.core import Arrays, Data, Model, Subject, attach, cut, with_weights
+from neurofault.generators import attacks, driver
 from neurofault.generators.judge import WITH_GRADIENT, Reach, Search
 from neurofault.generators.table import GENERATORS
 from neurofault.lab.papers.bench import Bench, Loaded, Unavailable
 from neurofault.lab.papers.specimens import DISTANCE, Size, Specimen
-from neurofault.metrics import attacks
 from neurofault.metrics.coverage import values
 from neurofault.repairs import training
 from neurofault.repairs.table import Retrain

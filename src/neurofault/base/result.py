@@ -1,0 +1,91 @@
+"""What all results have in common."""
+
+from __future__ import annotations
+
+import html
+import math
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+SCHEMA = 1
+Json = dict[str, Any]
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values. NaN becomes null, and infinity the largest float, so that it still sorts."""
+    if isinstance(value, Mapping):
+        return {str(key): strict(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else math.copysign(sys.float_info.max, value)
+    return str(value) if isinstance(value, Path) else value
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Result:
+    """accuracy: on the data, as a fraction. settings: all that is needed to repeat the work. seconds: its duration."""
+
+    accuracy: float = math.nan
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+
+    def _fields(self) -> Json:
+        raise NotImplementedError
+
+    def _sentences(self) -> list[str]:
+        raise NotImplementedError
+
+    def _rows(self) -> list[Json]:
+        """The result as a table."""
+        raise NotImplementedError
+
+    def _bars(self) -> tuple[str, dict[str, float]]:
+        """A quantity, and its value under each label."""
+        raise NotImplementedError
+
+    def to_dict(self) -> Json:
+        """What `--json` prints."""
+        common = {
+            "schema": SCHEMA,
+            "kind": type(self).__name__.lower(),
+            "accuracy": self.accuracy,
+            "seconds": self.seconds,
+            "notes": self.notes,
+        }
+        return strict(common | self._fields() | {"settings": self.settings})
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self._rows())
+
+    def figure(self) -> Figure:
+        """The result's main quantity as a bar chart."""
+        from neurofault.base import charts
+
+        return charts.bars(*self._bars())
+
+    def _opening(self) -> list[str]:
+        return [] if math.isnan(self.accuracy) else [f"Accuracy on the data: {self.accuracy:.2%}."]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self._opening(), *self.notes, *self._sentences()])
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines())
+        table = self.to_frame().to_html(max_rows=20, index=False)
+        # The classes keep a notebook from reading dollar signs in names as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{lines}{table}</div>'

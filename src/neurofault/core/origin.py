@@ -1,0 +1,58 @@
+"""What the files of a model and of its data said about them, and what had to be guessed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+
+@dataclass(frozen=True)
+class Guess:
+    """One decision about the user's files that the files did not settle."""
+
+    topic: str  # kind, scale, layout, labels, output, weights or files
+    sentence: str  # what was decided
+    option: str  # the flag that decides otherwise
+    doubtful: bool = False  # every command then repeats the sentence as a note
+
+
+@dataclass(frozen=True)
+class ModelOrigin:
+    """`write` saves a changed copy of the module in the model's own format, under one of the `suffixes`."""
+
+    format: str = "torch module"
+    name: str = ""
+    files: tuple[Path, ...] = ()
+    write: Callable[[Path, nn.Module], None] | None = None
+    suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")
+    layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
+    image_size: tuple[int, int] | None = None
+    crop: float = 1.0  # share of the resized image that is kept
+    resample: int = 2  # Pillow's number of the filter: bilinear
+    sample_rate: int | None = None
+    squeeze: bool = False  # resizing does not keep the aspect ratio
+    blue_first: bool = False
+    guesses: tuple[Guess, ...] = ()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What each feature of a table may be. Every field has one entry per column."""
+
+    names: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    whole: np.ndarray
+    frozen: np.ndarray
+
+
+@dataclass(frozen=True)
+class DataOrigin:
+    name: str = "arrays"
+    flags: tuple[str, ...] = ()  # that the command line loaded the model and this data with
+    columns: Columns | None = None
+    seeds: np.ndarray | None = None  # in a failure suite, the seed that each row came from
+    all_labels: np.ndarray | None = None  # after --limit: how labels are counted is still decided on all rows
+    guesses: tuple[Guess, ...] = ()

@@ -1,0 +1,1 @@
+"""The small sample of inputs and counts that a report shows."""

@@ -1,0 +1,107 @@
+"""NumPy's files: NPZ, and NPY, which is mapped instead of read."""
+
+import math
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from neurofault.base.errors import InputError, reading
+from neurofault.base.limits import within
+from neurofault.core import Columns, Data, revised
+
+PAIRS = [("x", "y"), ("images", "labels"), ("inputs", "labels"), ("inputs", "targets"), ("features", "labels")]
+PAIRS += [("data", "labels"), ("data", "target"), ("x", "labels"), ("arr_0", "arr_1")]
+
+
+def _pairs(split: str) -> list[tuple[str, str]]:
+    return [(form.format(x), form.format(y)) for form in ("{}", "{}_" + split, split + "_{}") for x, y in PAIRS]
+
+
+def find(path: Path, split: str) -> Path | None:
+    if not path.is_dir():
+        return path if path.suffix.lower() in (".npz", ".npy") else None
+    files = {file.name.lower(): file for file in path.glob("*.np[yz]")}
+    names = [f"{split}.npz", "failures.npz", *(f"{x}.npy" for x, _ in _pairs(split))]
+    return next((files[name] for name in names if name in files), None)
+
+
+def _size(file: IO[bytes], available: int, what: str) -> int:
+    """The bytes that an NPY header promises, once they are known to be there and to be no pickle."""
+    version = np.lib.format.read_magic(file)
+    header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, _, dtype = header(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"{what} is an array of Python objects, which is a pickle. Save it as numbers, or with .astype(str)."
+        )
+    size = math.prod(shape) * dtype.itemsize
+    if size > available - file.tell():
+        raise InputError(
+            f"{what} promises {size:,} bytes but holds {available - file.tell():,}. It is cut off: save it again."
+        )
+    return size
+
+
+def read_npz(path: Path, keys: list[str] | None = None) -> dict[str, np.ndarray]:
+    with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if keys is None or member.filename[:-4] in keys]
+        total = 0
+        for member in members:
+            with archive.open(member) as file:
+                total += _size(file, member.file_size, f"{member.filename[:-4]!r} in {path}")
+        within("DECODED_BYTES", total, path)
+        return {member.filename[:-4]: np.lib.format.read_array(archive.open(member)) for member in members}
+
+
+def read_npy(path: Path) -> np.ndarray:
+    with reading(path, "NPY"), path.open("rb") as file:
+        return np.load(path, mmap_mode="r" if _size(file, path.stat().st_size, str(path)) else None)
+
+
+def read(path: Path, split: str, labels: Path | None) -> Data:
+    if path.suffix.lower() == ".npy":
+        return Data(read_npy(path), np.array(read_npy(labels or _labels_beside(path))))
+    with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
+        keys = {name[:-4].lower(): name[:-4] for name in archive.namelist()}
+    pair = next(((keys[x], keys[y]) for x, y in _pairs(split) if x in keys and y in keys), None)
+    if pair is None:
+        raise InputError(
+            f"{path} holds {', '.join(keys.values()) or 'nothing'}. "
+            "Save inputs and labels as np.savez(file, x=..., y=...)."
+        )
+    columns = [f"column_{item.name}" for item in fields(Columns)]
+    found = read_npz(path, [*pair, "classes", "source", "sample_rate", *columns])
+    with reading(path, "NPZ"):
+        data = Data(found[pair[0]], found[pair[1]], classes=found["classes"].tolist() if "classes" in found else None)
+        data.sample_rate = int(found["sample_rate"]) if "sample_rate" in found else None
+        seeds = found["source"] if found.get("source", np.empty(())).shape == (len(data),) else None
+        table = Columns(*(found[key] for key in columns)) if columns[0] in found else None
+    return revised(data, seeds=seeds, columns=table)
+
+
+def _labels_beside(path: Path) -> Path:
+    for x, y in PAIRS:
+        for word in (y, y.upper()):
+            other = path.with_name(
+                re.sub(rf"(?<![a-z]){x}(?![a-z])", word, path.stem, count=1, flags=re.I) + path.suffix
+            )
+            if other != path and other.exists():
+                return other
+    raise InputError(f"{path} holds inputs alone. Name the NPY file of their labels with --labels.")
+
+
+def description(data: Data) -> dict[str, np.ndarray]:
+    """What an NPZ must hold besides `x` and `y` to be read back as data of this kind."""
+    columns = data.origin.columns
+    extra = {} if columns is None else {f"column_{key}": value for key, value in asdict(columns).items()}
+    return extra if data.sample_rate is None else extra | {"sample_rate": np.array(data.sample_rate)}
+
+
+def write_npz(path: Path, arrays: Mapping[str, np.ndarray], compress: bool = False) -> None:
+    with path.open("wb") as file:
+        (np.savez_compressed if compress else np.savez)(file, allow_pickle=False, **arrays)

@@ -1,0 +1,68 @@
+"""Audio files, as mono waveforms of one rate and length, decoded only when their rows are used."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import mode
+
+import numpy as np
+
+from neurofault.base.errors import reading, require
+from neurofault.base.limits import within
+from neurofault.core import Files, Model
+
+SUFFIXES = {".wav", ".flac", ".mp3", ".ogg"}
+USUAL_SECONDS = 1.0
+
+
+@dataclass(frozen=True, repr=False)
+class Clips(Files):
+    """Rows of samples from -1 to 1: each file's start, with silence after a file that is too short."""
+
+    files: Sequence[Path]
+    stamps: str
+    sample_rate: int
+    samples: int
+    given_rate: int | None
+    given_seconds: float | None
+    dtype = np.dtype(np.float32)
+
+    @classmethod
+    def open(cls, files: Sequence[Path], stamps: str, sample_rate: int | None, seconds: float | None) -> Clips:
+        soundfile, rates = require("soundfile", "audio"), []
+        for file in files[:100]:
+            with reading(file, "audio"):
+                rates.append(soundfile.info(file).samplerate)
+        rate = sample_rate or mode(rates)
+        return cls(files, stamps, rate, round(rate * (seconds or USUAL_SECONDS)), sample_rate, seconds)
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return len(self.files), self.samples
+
+    def fingerprint(self) -> str:
+        return repr((self.stamps, self.shape, self.sample_rate))
+
+    def forms(self, model: Model) -> list[Clips]:
+        rate = self.given_rate or model.origin.sample_rate or self.sample_rate
+        samples = round(rate * (self.given_seconds or USUAL_SECONDS))
+        if self.given_seconds is None and model.input_shape and None not in model.input_shape:
+            samples = math.prod(filter(None, model.input_shape))
+        return [replace(self, sample_rate=rate, samples=samples)]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        soundfile, soxr = require("soundfile", "audio"), require("soxr", "audio")
+        within("DECODED_BYTES", 4 * len(rows) * self.samples, "A batch of audio")
+        out = np.zeros((len(rows), self.samples), np.float32)
+        for place, row in enumerate(rows):
+            with reading(self.files[row], "audio"), soundfile.SoundFile(self.files[row]) as file:
+                frames = min(file.frames, math.ceil(self.samples * file.samplerate / self.sample_rate) + 256)
+                within("DECODED_BYTES", 4 * frames * file.channels, self.files[row])
+                wave = file.read(frames, dtype="float32", always_2d=True).mean(1)
+                if file.samplerate != self.sample_rate:
+                    wave = soxr.resample(wave, file.samplerate, self.sample_rate).clip(-1, 1)  # it can overshoot
+            out[place, : len(wave)] = wave[: self.samples]
+        return out

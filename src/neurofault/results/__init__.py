@@ -1,0 +1,1 @@
+"""What the verbs return, and the work that puts each result together."""
