@@ -9,6 +9,7 @@ from benchmarks.figures import Figure, Table
 
 NAMES = (
     "faults",
+    "ablation",
     "backdoors",
     "repairs",
     "generation",

@@ -18,10 +18,10 @@ import torch
 import neurofault as nf
 from benchmarks import peers, subjects
 from benchmarks.figures import Figure, Table, timed
-from neurofault.core import attach
 from neurofault.generators import deepfault
-from neurofault.generators.judge import Objective, Search, Seen
+from neurofault.generators.judge import Objective, Response, Search
 from neurofault.generators.table import DeepFault
+from neurofault.reading.attach import attach
 
 
 def seeds(name: str, count: int) -> nf.Data:
@@ -34,7 +34,7 @@ def steered(model: nf.Model, data: nf.Data, neurons: np.ndarray, weight: float) 
     """`neurons` has a row of neuron numbers for each class."""
     evaluate = Search.evaluate
 
-    def with_neurons(search: Search, who: torch.Tensor, change: torch.Tensor, aim: Objective | None = None) -> Seen:
+    def with_neurons(search: Search, who: torch.Tensor, change: torch.Tensor, aim: Objective | None = None) -> Response:
         own = torch.tensor(neurons)[search.y[who]]
 
         def both(scores: torch.Tensor, values: torch.Tensor, part: slice) -> torch.Tensor:
@@ -49,7 +49,7 @@ def steered(model: nf.Model, data: nf.Data, neurons: np.ndarray, weight: float) 
 def steering() -> Table:
     model, test, data = subjects.model("LeNet-5"), subjects.data("LeNet-5"), seeds("LeNet-5", 200)
     with attach(model, test) as subject:
-        suspicious, anatomy = deepfault.prepare(subject, DeepFault()), subject.network.anatomy
+        suspicious, anatomy = deepfault.suspicious(subject, DeepFault()), subject.network.anatomy
     excitable = [anatomy.number(n.layer, n.index) for n in nf.localize(model, test, method="shapley", top=5).neurons]
     rows = [["`rivals` on LeNet-5, steered by", "weight", "seeds broken", "failures", "queries"]]
     for name, neurons, weights in (

@@ -14,19 +14,22 @@ import torch
 
 from benchmarks import subjects
 from benchmarks.figures import Figure, timed
-from neurofault.core import Subject, attach, generator_for
+from neurofault.core import Subject, generator_for
 from neurofault.metrics import shapley
+from neurofault.reading.attach import attach
 
 REFERENCE, PEER = 1000, 300
 
 
 def pairs(subject: Subject, count: int, distance: float, kind: str) -> tuple[torch.Tensor, torch.Tensor]:
-    x, y = subject.batch(subject.seeds(count))
+    x, y = subject.tensors(subject.seeds(count))
     direction = torch.randn(x.shape, generator=generator_for(0))
     if kind == "adversarial":
         with torch.enable_grad():
             inputs = x.clone().requires_grad_()
-            direction = torch.autograd.grad(subject.network.loss(subject.network.run(inputs)[0], y).sum(), inputs)[0]
+            direction = torch.autograd.grad(subject.network.task.loss(subject.network.run(inputs)[0], y).sum(), inputs)[
+                0
+            ]
     return torch.stack([x, (x + distance * direction.sign()).clamp(0, 1)], 1), y
 
 

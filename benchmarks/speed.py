@@ -15,13 +15,14 @@ import torch
 import neurofault as nf
 from benchmarks import subjects
 from benchmarks.figures import Figure, race, timed
-from neurofault.core import Network, Subject, attach, generator_for
+from neurofault.core import Network, Subject, generator_for
 from neurofault.generators import driver
-from neurofault.generators.judge import Reach
-from neurofault.generators.table import DeepFault, DeepSensor, Generator, Rivals
+from neurofault.generators.judge import Budget
+from neurofault.generators.table import DeepFault, DeepSensor, GeneratorMethod, Rivals
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.spectrum import spectra
 from neurofault.metrics import shapley
+from neurofault.reading.attach import attach
 
 # Rows for the spectrum; the batch sizes to try; seeds for rivals, deepsensor and Shapley; and the distance.
 SIZES = {
@@ -45,7 +46,7 @@ def limit(name: str) -> Callable[[int, int], None]:
     """Runs so many inputs forward alone, and so many forward and backward."""
     bare, sizes = subjects.Bare(subjects.model(name)), SIZES[name][1]
     with attach(subjects.model(name), subjects.data(name, 2 * sizes[-1])) as subject:
-        x = subjects.as_tensor(subject.shard(np.arange(len(subject))).stored)
+        x = subjects.as_tensor(subject.batch(np.arange(len(subject))).stored)
     best = [
         min(3 * sizes, key=lambda size: timed(partial(passes, bare, x, len(x), size, backward))[1])
         for backward in (False, True)
@@ -77,17 +78,18 @@ def figure(what: str, name: str, ours: Callable[[], object], counts: list[int], 
     )
 
 
-def search(subject: Subject, settings: Generator, seeds: int, distance: float) -> Callable[[], object]:
-    plan = driver.prepare(subject, settings)
-    rows = driver.seeds_for(subject, settings, plan, seeds, None)
-    return partial(driver.find, subject, settings, Reach(distance=distance), rows, plan)
+def search(subject: Subject, settings: GeneratorMethod, seeds: int, distance: float) -> Callable[[], object]:
+    generator = driver.prepare(subject, settings)
+    return partial(
+        driver.find, subject, generator, Budget(distance=distance), driver.seeds_for(subject, generator, seeds)
+    )
 
 
 def on(name: str, subject: Subject) -> Iterator[Figure]:
     network, (*_, rivals, swarms, pairs, distance) = subject.network, SIZES[name]
     yield figure("Spectrum", name, partial(spectra, subject, [Focus()]), [len(subject), 0], 1.15)
     small = {"particles": 8, "generations": 4} if name == "ResNet-50" else {}
-    x, y = subject.batch(np.arange(pairs))
+    x, y = subject.tensors(np.arange(pairs))
     both, streams = torch.stack([x, x * 0.9], 1), [generator_for(row) for row in range(pairs)]
     estimator = shapley.resolve(network, "auto")
     samples = 8 if name == "ResNet-50" else shapley.SAMPLES[estimator]
@@ -102,16 +104,16 @@ def on(name: str, subject: Subject) -> Iterator[Figure]:
 
 
 def synthesis(subject: Subject) -> Iterator[Figure]:
-    from neurofault.generators.deepfault import synthesize
+    from neurofault.generators.deepfault import suspicious, synthesize
     from neurofault.generators.judge import Search
 
-    shard = subject.shard(subject.seeds(1024))
+    seeds = subject.batch(subject.seeds(1024))
     for k in (1, 50):
         settings = DeepFault(top=k)
-        plan, whole = driver.prepare(subject, settings), search(subject, settings, 1024, 0.1)
+        plan, whole = suspicious(subject, settings), search(subject, settings, 1024, 0.1)
 
         def alone(settings: DeepFault = settings, plan: np.ndarray = plan) -> None:
-            synthesize(Search(subject.network, shard, Reach()), settings, plan)
+            synthesize(Search(subject.network, seeds, Budget()), settings, plan)
 
         yield figure(f"DeepFault's synthesis, k = {k}", "ResNet-20", alone, [0, 1024], 1.3)
         own, bare = race(whole, partial(limit("ResNet-20"), 0, 1024))
@@ -122,6 +124,6 @@ def run() -> Iterator[Figure]:
     for name, (rows, *_) in SIZES.items():
         limit(name)
         with attach(subjects.model(name), subjects.data(name, rows)) as subject:
-            stored = subject.shard(np.arange(rows))  # so that no JPEG is decoded on the clock
+            stored = subject.batch(np.arange(rows))  # so that no JPEG is decoded on the clock
         with attach(subjects.model(name), nf.Data(stored.stored, stored.y)) as subject:
             yield from on(name, subject)

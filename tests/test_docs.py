@@ -108,8 +108,8 @@ def test_the_workflow_passes_the_repaired_model_alone(project, monkeypatch, weig
     assert [ElementTree.parse(file).find(".//failure") is None for file in kept.glob("*.xml")] == [passes, passes]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_python_on_the_demos_files(page, tmp_path, monkeypatch):
+@pytest.fixture
+def demo_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The demo takes long, so a small network with the same kind of fault stands in for its files.
     x, y = digits()
@@ -118,6 +118,17 @@ def test_the_python_on_the_demos_files(page, tmp_path, monkeypatch):
     layer.weight.data[0] *= -2
     save_model(model, Path("demo/faulty.safetensors"), force=False)
     np.savez("demo/digits.npz", x=x[2000:2400], y=y[2000:2400])
+
+
+def test_the_page_on_own_methods(demo_files, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path.cwd())
+    follow("docs/own-methods.md")
+    assert re.search(r"pgd.py:pgd broke [1-9]", capsys.readouterr().out)
+    assert len(Path("pgd.py").read_text().splitlines()) < 30
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_python_on_the_demos_files(page, demo_files):
     ((_, code),), names = blocks(page, "python"), {}
     exec(compile(code, page, "exec"), names)
     assert names["suite"].failures

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-from neurofault.core import Data, Model, attach, gradient
+from neurofault.core import Data, Model, gradient
 from neurofault.localizers.tail import LEAK, Tail
+from neurofault.reading.attach import attach
 
 
 def inputs(shape, rows=7):

@@ -6,7 +6,8 @@ from support import digits, small
 from torch import nn
 
 from neurofault.base.errors import InputError
-from neurofault.core import Data, Model, attach, head
+from neurofault.core import Data, Model, head
+from neurofault.reading.attach import attach
 
 X, Y = (part[:60] for part in digits())
 WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
@@ -14,7 +15,7 @@ WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven",
 
 def outcome(x, y, module=None, **options):
     with attach(Model(module or small(), **options), Data(x, y)) as subject:
-        return subject.outcome
+        return subject.evaluation
 
 
 @pytest.mark.parametrize(

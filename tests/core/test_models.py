@@ -11,7 +11,8 @@ from torch import nn
 
 from neurofault.architectures.mel import LogMel
 from neurofault.base.errors import InputError
-from neurofault.core import Data, Model, attach, gradient
+from neurofault.core import Data, Model, gradient
+from neurofault.reading.attach import attach
 
 X = inputs((6,))
 
@@ -85,7 +86,7 @@ def test_a_softmax_written_by_hand_gives_log_probabilities():
 def test_one_output_is_two_classes(last):
     module = ending_in(last, 1)
     with running(module, X) as network:
-        assert network.classes == 2
+        assert network.task.count == 2
         close(network.logits(X).softmax(1)[:, 1:], module.body(X).sigmoid())
         close(network.logits(X[:1]).softmax(1)[:, 1:], module.body(X[:1]).sigmoid())
 
@@ -94,8 +95,12 @@ def test_a_regression_keeps_its_sigmoid_and_fails_above_the_tolerance():
     module = ending_in(torch.sigmoid, 1)
     y = module(X).detach()[:, 0] + torch.tensor([0, 0.05, -0.05, 0.2, -0.2, 0, 0])
     with attach(Model(module, tolerance=0.1), Data(X, y)) as subject:
-        assert [subject.names[c] for c in subject.outcome.predicted[2:5]] == ["within tolerance", "too low", "too high"]
-        assert subject.outcome.accuracy == 5 / 7
+        assert [subject.names[c] for c in subject.evaluation.predicted[2:5]] == [
+            "within tolerance",
+            "too low",
+            "too high",
+        ]
+        assert subject.evaluation.accuracy == 5 / 7
 
 
 def state_of(module):
@@ -185,7 +190,7 @@ def test_nan_outputs_name_the_row():
     module = ending_in(lambda out: out)
     module.body[0].weight.data[0, 0] = torch.nan
     with pytest.raises(InputError, match="NaN or infinite for row 0"), attach(Model(module), Data(X, [0] * 7)) as s:
-        _ = s.outcome
+        _ = s.evaluation
 
 
 def test_mean_and_std_apply_per_channel_in_either_layout():

@@ -7,6 +7,7 @@ from core.checks import close, inputs, running
 from core.zoo import Net
 from torch import nn
 
+from neurofault.backends import pytorch
 from neurofault.base.errors import InputError
 from neurofault.core import Model, gradient, with_weights
 
@@ -120,10 +121,10 @@ def test_a_pickled_network_reads_the_same_values(build):
     x = inputs(shape)
     with running(module, x) as network:
         expected = network.run(x, read=network.all_layers)
-        sent = cloudpickle.dumps(network)
-    with cloudpickle.loads(sent).running() as copy:
+        sent = cloudpickle.dumps(network.portable())
+    with pytorch.running(cloudpickle.loads(sent)) as copy:
         torch.testing.assert_close(copy.run(x, read=copy.all_layers), expected)
-        assert copy.trainable == network.trainable
+        assert copy.anatomy.sizes == network.anatomy.sizes
 
 
 def test_a_model_without_hidden_layers_runs_and_says_so_when_neurons_are_needed():

@@ -6,9 +6,10 @@ from torch import nn
 
 from neurofault.architectures.mel import LogMel
 from neurofault.base.errors import InputError
-from neurofault.core import Model, attach
+from neurofault.core import Model
 from neurofault.formats.data.images import picture
 from neurofault.formats.data.load import load_data
+from neurofault.reading.attach import attach
 
 
 def put(path, image=None, **options):

@@ -10,9 +10,10 @@ from core.checks import close
 from PIL import Image
 
 from neurofault.base.errors import InputError
-from neurofault.core import attach, with_weights
+from neurofault.core import with_weights
 from neurofault.formats.data.load import load_data
 from neurofault.formats.models.load import load_model, save_model
+from neurofault.reading.attach import attach
 
 NAMES = ["tench, Tinca tinca", "cat", "dog", "sea lion"]
 PROCESSORS = {
@@ -56,7 +57,7 @@ def test_preprocessing_and_class_names_come_from_the_models_configuration(kind, 
     model, seen = load_model(tmp_path / "model"), []
     model.module.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
     with attach(model, load_data(photos)) as subject:
-        close(subject.network.logits(subject.batch(np.arange(2))[0]), module(expected.float()).logits)
+        close(subject.network.logits(subject.tensors(np.arange(2))[0]), module(expected.float()).logits)
         close(seen[-1], expected.float())
         assert subject.y.tolist() == [3, 0]
 
@@ -65,7 +66,7 @@ def test_a_changed_model_is_a_folder_that_transformers_loads_and_is_sent_to_work
     module = folder_with(PROCESSORS["squeeze"](), tmp_path / "in")
     model, weights = load_model(tmp_path / "in"), {"classifier.1.bias": torch.ones(4)}
     with attach(model, load_data(photos)) as subject:
-        network, x = subject.network, subject.batch(np.arange(2))[0]
+        network, x = subject.network, subject.tensors(np.arange(2))[0]
         with cloudpickle.loads(cloudpickle.dumps(network)).running() as copy:
             close(copy.run(x, read=[1])[1], network.run(x, read=[1])[1])
     save_model(with_weights(model, weights), tmp_path / "out", False)

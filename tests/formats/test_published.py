@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import SHARED, needs_shared
 
-from neurofault.core import attach
 from neurofault.formats.data.load import load_data
 from neurofault.formats.models.load import load_model
+from neurofault.reading.attach import attach
 
 pytestmark = needs_shared
 
@@ -27,13 +27,13 @@ pytestmark = needs_shared
 )
 def test_mnist_models(name, right):
     with attach(load_model(SHARED / "models" / name), load_data(SHARED / "data/mnist")) as subject:
-        assert subject.outcome.passed.sum() == right
+        assert subject.evaluation.passed.sum() == right
 
 
 def test_the_onnx_resnet():
     model = load_model(SHARED / "models/resnet_2b.onnx", mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616))
     with attach(model, load_data(SHARED / "data/cifar10")) as subject:
-        assert subject.outcome.passed.sum() == 6925
+        assert subject.evaluation.passed.sum() == 6925
 
 
 def test_the_resnet20_checkpoint(tmp_path):
@@ -44,7 +44,7 @@ def test_the_resnet20_checkpoint(tmp_path):
     )
     model = load_model(f"{tmp_path}/net.py:resnet20", weights=weights, **scaling)
     with attach(model, load_data(SHARED / "data/cifar10")) as subject:
-        assert subject.outcome.passed.sum() == 9173
+        assert subject.evaluation.passed.sum() == 9173
 
 
 @pytest.mark.parametrize("name", ["mnist_test_model_5_30_leaky_relu", "mnist_test_model_8_20_leaky_relu", "lenet5"])
@@ -52,7 +52,7 @@ def test_neurons_are_active_on_the_images_on_which_the_deepfault_authors_code_fi
     golden = np.load(SHARED / f"golden/{name}.npz")
     with attach(load_model(SHARED / f"models/keras/{name}.json"), load_data(SHARED / "data/mnist")) as subject:
         network, rows = subject.network, np.flatnonzero(subject.y == 3)
-        out, values = network.run(subject.batch(rows)[0], read=network.all_layers)
+        out, values = network.run(subject.tensors(rows)[0], read=network.all_layers)
     assert [layer.name for layer in network.anatomy.layers] == golden["analysed_layer_names"].tolist()
     for layer, active in zip(network.anatomy.layers, (values > 0).split(network.anatomy.sizes, 1), strict=True):
         if layer.kind == "dense":  # that code reads convolutions after their ReLU

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from neurofault.base.errors import InputError
-from neurofault.core import space_of
 from neurofault.formats.data import arrays
 from neurofault.formats.data.load import load_data
+from neurofault.reading.scale import space_of
 
 CLEAN = "age,weight,label\n30,61.5,yes\n50,80.25,no\n40,70,yes\n"
 X, Y = [[30, 61.5], [50, 80.25], [40, 70]], ["yes", "no", "yes"]

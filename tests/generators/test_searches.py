@@ -8,17 +8,17 @@ from support import SHARED, answers, needs_shared, small, unseen
 from torch import nn
 
 import neurofault as nf
-from neurofault.core import attach
 from neurofault.generators import deepfault
-from neurofault.generators.judge import Reach, Search
+from neurofault.generators.judge import Budget, Search
 from neurofault.generators.table import DeepFault
+from neurofault.reading.attach import attach
 
 
 def synthesized(model, data, rows, **options):
     settings = DeepFault(**options)
     with attach(model, nf.Data(np.float32(data.x) / 255, data.y)) as subject:  # floats, so that nothing is rounded
-        search = Search(subject.network, subject.shard(rows), Reach(distance=0.1))
-        change = deepfault.search(search, settings, deepfault.prepare(subject, settings))
+        search = Search(subject.network, subject.batch(rows), Budget(distance=0.1))
+        change = deepfault.search(search, settings, deepfault.suspicious(subject, settings))
         return (search.x + search.project(search.everyone, change)).numpy()
 
 

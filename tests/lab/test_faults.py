@@ -6,8 +6,8 @@ from support import accuracy, small, unseen
 
 import neurofault as nf
 from neurofault.cli.main import main
-from neurofault.core import attach
 from neurofault.lab.faults import KINDS, plant
+from neurofault.reading.attach import attach
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -7,9 +7,9 @@ from support import SHARED, digits, needs_shared, small
 from torch import nn
 
 import neurofault as nf
-from neurofault.core import attach
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.spectrum import MEASURES, spectra
+from neurofault.reading.attach import attach
 
 COUNTS = {"active_pass": "active_success", "active_fail": "active_fail"}
 COUNTS |= {"inactive_pass": "inactive_success", "inactive_fail": "inactive_fail"}

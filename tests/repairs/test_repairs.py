@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from support import Small, accuracy, answers, digits, fitted, small, unseen
 
 import neurofault as nf
-from neurofault.repairs import scoring
+from neurofault.results import repair as scoring
 
 
 def broken():
@@ -77,7 +77,9 @@ def test_a_repair_that_is_no_better_gives_no_model(tmp_path):
 
 def test_a_seed_and_its_failures_stay_on_one_side(monkeypatch):
     suite, sides, run = nf.generate(small(), unseen(200), distance=0.25, seeds=60), [], scoring.run
-    monkeypatch.setattr(scoring, "run", lambda job, held, how: sides.extend([job.subject, held]) or run(job, held, how))
+    monkeypatch.setattr(
+        scoring, "run", lambda request, held, how: sides.extend([request.subject, held]) or run(request, held, how)
+    )
     nf.repair(small(), suite, method="finetune", epochs=1)
     fit, held = (set(suite.source[side.index]) for side in sides)
     assert suite.failures > 3 * suite.broken

@@ -15,9 +15,10 @@ from support import digits, small
 from torch import nn
 
 import neurofault as nf
-from neurofault.core import attach, space_of
 from neurofault.exhibits import collect as exhibits
-from neurofault.exhibits.thumbnails import Portrayer
+from neurofault.exhibits.thumbnails import Thumbnails
+from neurofault.reading.attach import attach
+from neurofault.reading.scale import space_of
 from neurofault.report import page
 
 RNG = np.random.default_rng
@@ -131,14 +132,14 @@ def test_results_give_frames_and_figures(checked):
 )
 def test_arrays_are_drawn_by_their_shape(shape, dtype, form, drawn):
     x = (RNG(0).random((2, *shape)) * (255 if dtype == np.uint8 else 1)).astype(dtype)
-    portrayer = Portrayer.of(space_of(nf.Data(x, [0, 1]), None), shape, None)
-    assert portrayer.form == form
-    assert portrayer.inputs(x)["picture"].shape == portrayer.changes(x, x[::-1]).shape == (2, *drawn)
+    thumbnails = Thumbnails.of(space_of(nf.Data(x, [0, 1]), None), shape, None)
+    assert thumbnails.form == form
+    assert thumbnails.inputs(x)["picture"].shape == thumbnails.changes(x, x[::-1]).shape == (2, *drawn)
 
 
 def test_a_tone_keeps_its_pitch_in_picture_and_sound():
     x = 0.5 * np.sin(2 * np.pi * 6000 * np.arange(48_000) / 48_000)[None].astype(np.float32)
-    found = Portrayer.of(space_of(nf.Data(x, [0], sample_rate=48_000), None), (48_000,), 48_000).inputs(x)
+    found = Thumbnails.of(space_of(nf.Data(x, [0], sample_rate=48_000), None), (48_000,), 48_000).inputs(x)
     picture, sound = found["picture"][0], found["sound"][0]
     assert picture.mean(1).argmax() == len(picture) * 3 // 4  # a quarter of the way up to 24 kHz
     assert (len(sound), np.abs(np.fft.rfft(sound)).argmax()) == (16_000, 6000)

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from importlib import import_module
-from types import ModuleType
 from typing import Any, ClassVar, TypeVar
 
 from neurofault.base.errors import InputError, choose
@@ -41,15 +39,15 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Method(Settings):
-    """A row of a family's table. The class attributes fill the docs' table."""
+    """A row of a family's table. It imports its code only when it is run, so that --help needs no torch."""
 
-    module: ClassVar[str]
     needs: ClassVar[str]
     costs: ClassVar[str]
     choose_for: ClassVar[str]
 
-    def code(self) -> ModuleType:
-        return import_module(f"neurofault.{self.module}")
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
 
 
 M = TypeVar("M", bound=Method)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,17 @@ def strict(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
+@dataclass(frozen=True)
+class Summary:
+    """A result for people: its sentences, the rows of its table, and the bars of a chart of one `quantity`."""
+
+    sentences: Sequence[str]
+    rows: Sequence[Json]
+    quantity: str
+    bars: Mapping[str, float]
+    opening: str | None = None  # the line before the notes, where that is not the accuracy
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Result:
     """accuracy: on the data, as a fraction. settings: all that is needed to repeat the work. seconds: its duration."""
@@ -45,15 +56,7 @@ class Result:
     def _fields(self) -> Json:
         raise NotImplementedError
 
-    def _sentences(self) -> list[str]:
-        raise NotImplementedError
-
-    def _rows(self) -> list[Json]:
-        """The result as a table."""
-        raise NotImplementedError
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        """A quantity, and its value under each label."""
+    def summary(self) -> Summary:
         raise NotImplementedError
 
     def to_dict(self) -> Json:
@@ -70,22 +73,26 @@ class Result:
     def to_frame(self) -> pd.DataFrame:
         import pandas as pd
 
-        return pd.DataFrame(self._rows())
+        return pd.DataFrame(list(self.summary().rows))
 
     def figure(self) -> Figure:
         """The result's main quantity as a bar chart."""
         from neurofault.base import charts
 
-        return charts.bars(*self._bars())
-
-    def _opening(self) -> list[str]:
-        return [] if math.isnan(self.accuracy) else [f"Accuracy on the data: {self.accuracy:.2%}."]
+        summary = self.summary()
+        return charts.bars(summary.quantity, summary.bars)
 
     def __repr__(self) -> str:
-        return "\n".join([*self._opening(), *self.notes, *self._sentences()])
+        summary = self.summary()
+        return "\n".join([*opening(self, summary), *self.notes, *summary.sentences])
 
     def _repr_html_(self) -> str:
         lines = "".join(f"<p>{html.escape(line)}</p>" for line in repr(self).splitlines())
         table = self.to_frame().to_html(max_rows=20, index=False)
         # The classes keep a notebook from reading dollar signs in names as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{lines}{table}</div>'
+
+
+def opening(result: Result, summary: Summary) -> list[str]:
+    accuracy = "" if math.isnan(result.accuracy) else f"Accuracy on the data: {result.accuracy:.2%}."
+    return list(filter(None, [accuracy if summary.opening is None else summary.opening]))

@@ -20,7 +20,7 @@ def ratio(hits: float, total: float) -> float:
     return float(hits / total) if total else math.nan
 
 
-def luck(fixed: int, broken: int) -> float:
+def sign_test(fixed: int, broken: int) -> float:
     """The chance of so good a balance if a change were as likely to break an answer as to fix one (the sign test)."""
     from scipy.special import bdtr
 

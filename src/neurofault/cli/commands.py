@@ -1,7 +1,5 @@
 """Runs a parsed command: loads the inputs, calls one verb, writes the files asked for, and prints."""
 
-from __future__ import annotations
-
 import sys
 import tempfile
 from contextlib import redirect_stdout
@@ -10,10 +8,11 @@ from typing import Any
 
 import neurofault as nf
 from neurofault.base.files import vacant, write_text
-from neurofault.base.result import SCHEMA, Result
-from neurofault.cli import flags, terminal
-from neurofault.core import kind_of, revised
+from neurofault.base.result import SCHEMA, Result, opening
+from neurofault.cli import flags, lab, terminal
+from neurofault.core import revised
 from neurofault.formats.models.load import check_destination
+from neurofault.reading.scale import kind_of
 from neurofault.report import junit, markdown
 from neurofault.results.suite import export_folder, exportable
 from neurofault.runs.folder import REPORT
@@ -22,13 +21,9 @@ Options = dict[str, Any]
 FOR_CI = {"junit": junit.render, "markdown": markdown.render}
 
 
-def taken(options: Options, names: tuple[str, ...]) -> Options:
-    return {name: options.pop(name) for name in names if name in options}
-
-
 def _inputs(options: Options) -> tuple[nf.Model, nf.Data | None]:
     """Loads the model and the data, and any second one with the same flags."""
-    of_model, of_data = taken(options, flags.MODEL_OPTIONS), taken(options, flags.DATA_OPTIONS)
+    of_model, of_data = flags.taken(options, flags.MODEL_OPTIONS), flags.taken(options, flags.DATA_OPTIONS)
     name, source = options.pop("model"), options.pop("data", None)
     model, data = nf.load_model(name, **of_model), None if source is None else nf.load_data(source, **of_data)
     if data is not None:
@@ -49,7 +44,7 @@ def _inputs(options: Options) -> tuple[nf.Model, nf.Data | None]:
 
 def _work(command: str, options: Options) -> tuple[Result, list[str]]:
     """The result, and lines that say what was written."""
-    force, extras = options.get("force", False), taken(options, ("junit", "markdown", "export"))
+    force, extras = options.get("force", False), flags.taken(options, ("junit", "markdown", "export"))
     if "export" in extras:
         export_folder(Path(extras["export"]), force)
     if command == "demo":
@@ -89,11 +84,12 @@ def _for_ci(path: Path, force: bool, inputs: tuple[Path, ...]) -> Path:
 
 
 def show(result: Result, written: list[str]) -> None:
-    terminal.say(result._opening(), "bold")
+    summary = result.summary()
+    sentences, rows = summary.sentences, summary.rows
+    terminal.say(opening(result, summary), "bold")
     terminal.say(result.notes, "yellow", error=True)
-    sentences, rows = result._sentences(), result._rows()
     if isinstance(result, nf.Check):
-        terminal.say([*sentences[:-1], *written, sentences[-1]])
+        terminal.say([*sentences, *written, f"Next: {result.to_dict()['next_command']}"])
         return
     if isinstance(result, nf.Ranking):
         rows = [
@@ -117,10 +113,12 @@ def run(command: str, options: Options) -> int:
         terminal.as_json({"schema": SCHEMA, "report": str(path)}) if as_json else terminal.say([f"Report: {path}"])
         return 0
     with redirect_stdout(sys.stderr):  # whatever the user's model or a library prints
-        result, written = _work(command, options)
+        result, written = lab.COMMANDS[command](options) if command in lab.COMMANDS else _work(command, options)
     if as_json:
         terminal.say(result.notes, "yellow", error=True)
         terminal.as_json(result.to_dict())
+    elif command in lab.COMMANDS:
+        terminal.say(written)
     else:
         show(result, written)
     return 0 if getattr(result, "passed", True) and getattr(result, "improved", True) else 1

@@ -1,13 +1,13 @@
 """`neurofault deepfault`: the flags and log lines of the DeepFault authors' tool, for its users' scripts."""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import neurofault as nf
 from neurofault.base.errors import InputError
 from neurofault.cli import flags
 from neurofault.cli.flags import Parser, number
+from neurofault.generators.table import DeepFault
 
 NETWORKS = Path("neural_networks")
 APPROACHES = ("tarantula", "ochiai", "dstar", "random")
@@ -20,20 +20,11 @@ def add_flags(parser: Parser) -> None:
         "--model",
         "--model_name",
         required=True,
-        help=f"a model file, or a name in {NETWORKS}/ without its extension",
+        help=f"a model file, or a name in {NETWORKS}/ without its ending",
     )
     add("-DS", "--dataset", required=True, help="mnist, cifar10 (or cifar), or a path")
     add("-A", "--approach", default="random", choices=APPROACHES, help="ranks the neurons (random)")
-    add(
-        "-C",
-        "--class",
-        "--selected_class",
-        dest="only_class",
-        type=int,
-        default=0,
-        metavar="C",
-        help="the class to analyse (0)",
-    )
+    add("-C", "--class", "--selected_class", dest="only_class", type=int, default=0, metavar="C", help="to analyse (0)")
     add("-SN", "--suspicious_num", "--susp_num", type=int, default=1, metavar="K", help="how many neurons to raise (1)")
     add("-SS", "--step_size", type=number, default=1.0, help="multiplies the gradient (1)")
     add("-D", "--distance", type=number, default=0.1, help="the largest change of a pixel (0.1)")
@@ -61,10 +52,7 @@ def _model_path(name: str) -> str:
     )
 
 
-def run(options: dict[str, Any]) -> int:
-    import neurofault as nf
-    from neurofault.cli import terminal
-    from neurofault.generators.table import DeepFault
+def run(options: dict[str, Any]) -> tuple[Any, list[str]]:
     from neurofault.lab.original import log_lines
 
     if options["suspicious_num"] < 1 or options["step_size"] < 0 or not 0 <= options["distance"] <= 1:
@@ -72,16 +60,10 @@ def run(options: dict[str, Any]) -> int:
     settings = DeepFault(
         measure=options["approach"], top=options["suspicious_num"], step=options["step_size"], star=options["star"]
     )
-    model = nf.load_model(
-        _model_path(options["model"]), **{key: options[key] for key in flags.MODEL_OPTIONS if key in options}
-    )
+    model = nf.load_model(_model_path(options["model"]), **flags.taken(options, flags.MODEL_OPTIONS))
     data = nf.load_data("cifar10" if options["dataset"] == "cifar" else options["dataset"])
-    with redirect_stdout(sys.stderr):  # whatever the user's model prints
-        lines = log_lines(
-            model, data, options["model"], settings, options["only_class"], options["distance"],
-            seed=options["seed"], repeat=options["repeat"], device=options["device"],
-        )  # fmt: skip
+    chosen = options["model"], settings, options["only_class"], options["distance"]
+    lines = log_lines(model, data, *chosen, **flags.taken(options, ("seed", "repeat", "device")))
     with Path(options["logfile"]).open("a", encoding="utf-8") as log:
         log.write("".join(f"{line}\n" for line in lines))
-    terminal.say(lines)
-    return 0
+    return None, lines

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from fractions import Fraction
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_type_hints
 
 from neurofault.base.errors import InputError
 from neurofault.base.options import Method, flag
@@ -123,9 +123,9 @@ def gate(parser: Parser, default: str) -> None:
     parser.add_argument("--markdown", metavar="FILE", help="write a summary for a pull request")
 
 
-def methods(parser: Parser, table: Mapping[str, type[Method]]) -> None:
+def methods(parser: Parser, table: Mapping[str, type[Method]], own: str = ". file.py:name runs your own") -> None:
     """--method, and a flag for each setting of each method in the table."""
-    parser.add_argument("--method", help=f"{', '.join(table)}; the first is the default")
+    parser.add_argument("--method", help=f"{', '.join(table)}; the first is the default" + own)
     parser.epilog = "methods:\n" + "\n".join(f"  {name:<11} {row.__doc__}" for name, row in table.items())
     users: dict[str, list[tuple[str, Any]]] = {}
     for name, row in table.items():
@@ -136,13 +136,13 @@ def methods(parser: Parser, table: Mapping[str, type[Method]]) -> None:
         texts: dict[str, list[str]] = {}
         for method, item in items:
             choices = f": {', '.join(item.metadata['choices'])}" if item.metadata["choices"] else ""
-            shown = (
-                f" ({item.default:g})"
-                if type(item.default) in (int, float)
-                else f" ({item.default})" * isinstance(item.default, str)
-            )
+            shown = f" ({item.default:g})" if type(item.default) in (int, float) else f" ({item.default})"
+            shown *= type(item.default) in (int, float, str)
             texts.setdefault(item.metadata["help"] + choices + shown, []).append(method)
-        about, kind = "; ".join(f"[{', '.join(who)}] {text}" for text, who in texts.items()), items[0][1].type
+        about, kind = (
+            "; ".join(f"[{', '.join(who)}] {text}" for text, who in texts.items()),
+            get_type_hints(table[items[0][0]])[name],
+        )
         if kind is bool:
             group.add_argument(flag(name), action="store_true", help=about)
         elif isinstance(items[0][1].default, tuple):
@@ -152,17 +152,18 @@ def methods(parser: Parser, table: Mapping[str, type[Method]]) -> None:
             group.add_argument(flag(name), type=parse, help=about)
 
 
+def taken(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Moves the named options, where they were given, into a dictionary of their own."""
+    return {name: options.pop(name) for name in names if name in options}
+
+
 def as_typed(options: Mapping[str, Any]) -> list[str]:
     """Parsed flags, as a person would type them again."""
 
     def text(value: Any) -> str:
-        return (
-            ",".join(map(text, value))
-            if isinstance(value, list | tuple)
-            else f"{value:.10g}"
-            if isinstance(value, float)
-            else str(value)
-        )
+        if isinstance(value, list | tuple):
+            return ",".join(map(text, value))
+        return f"{value:.10g}" if isinstance(value, float) else str(value)
 
     words = []
     for name, value in options.items():

@@ -1,11 +1,10 @@
 """The commands for researchers: train, reproduce, and the DeepFault authors' own command line."""
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+import neurofault as nf
 from neurofault.cli import deepfault, flags
 from neurofault.cli.flags import Parser, listed, number
 from neurofault.lab.recipes import RECIPES
@@ -60,47 +59,26 @@ def add_commands(command: Callable[[str, str], Parser]) -> None:
     deepfault.add_flags(command("deepfault", "the flags and log lines of the DeepFault authors' tool"))
 
 
-def _train(options: dict[str, Any]) -> int:
-    import neurofault as nf
-    from neurofault.cli import terminal
-
-    as_json = options.pop("json", False)
-    decoding = {name: options.pop(name) for name in DECODING if name in options}
-    rows: dict[str, Any] = {"split": "train"} | {
-        name: options.pop(name) for name in ("split", "limit", "labels") if name in options
-    }
-    with redirect_stdout(sys.stderr):
-        if "holdout" in options:
-            options["holdout"] = nf.load_data(options["holdout"], **decoding)
-        result = nf.train(data=nf.load_data(options.pop("data"), **rows, **decoding), **options)
-    if as_json:
-        terminal.as_json(result.to_dict())
-    else:
-        terminal.say([*repr(result).splitlines(), f"Model: {options['out']}"])
-    return 0
+def _train(options: dict[str, Any]) -> tuple[Any, list[str]]:
+    decoding = flags.taken(options, DECODING)
+    rows: dict[str, Any] = {"split": "train"} | flags.taken(options, ("split", "limit", "labels"))
+    if "holdout" in options:
+        options["holdout"] = nf.load_data(options["holdout"], **decoding)
+    result = nf.train(data=nf.load_data(options.pop("data"), **rows, **decoding), **options)
+    return result, [*repr(result).splitlines(), f"Model: {options['out']}"]
 
 
-def _reproduce(options: dict[str, Any]) -> int:
-    import neurofault as nf
-    from neurofault.cli import terminal
+def _reproduce(options: dict[str, Any]) -> tuple[Any, list[str]]:
     from neurofault.lab.papers.reproduction import SUMMARY
 
-    as_json = options.pop("json", False)
     options.setdefault("out", f"{options['paper']}-{options.get('scale', 'quick')}")
-    with redirect_stdout(sys.stderr):
-        result = nf.reproduce(**options)
-    if as_json:
-        terminal.as_json(result.to_dict())
-        return 0
-    for claim in result.claims:
-        terminal.say([f"{claim['question']}, {claim['data']}: {claim['claim']}"], "bold")
-        terminal.say([f"  {claim['verdict']}. Paper: {claim['paper']}. Ours: {claim['ours']}."])
-    terminal.say([*repr(result).splitlines(), f"Tables, figures and models: {Path(options['out'], SUMMARY)}"])
-    return 0
+    result, forms = (
+        nf.reproduce(**options),
+        ("{question}, {data}: {claim}", "  {verdict}. Paper: {paper}. Ours: {ours}."),
+    )
+    lines = [form.format(**claim) for claim in result.claims for form in forms]
+    return result, [*lines, *repr(result).splitlines(), f"Tables, figures and models: {Path(options['out'], SUMMARY)}"]
 
 
-COMMANDS: dict[str, Callable[[dict[str, Any]], int]] = {
-    "train": _train,
-    "reproduce": _reproduce,
-    "deepfault": deepfault.run,
-}
+# Each returns its result, and the lines to print.
+COMMANDS = {"train": _train, "reproduce": _reproduce, "deepfault": deepfault.run}

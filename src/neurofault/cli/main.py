@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from neurofault.base.errors import InputError
-from neurofault.cli import lab, parser
+from neurofault.cli import parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,12 +14,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     was_disabled, log.disabled = log.disabled, True  # a result's notes are printed with it
     try:
         options = vars(parser.build().parse_args(arguments or ["--help"]))
-        command = options.pop("command")
-        if command in lab.COMMANDS:
-            return lab.COMMANDS[command](options)
         from neurofault.cli import commands
 
-        return commands.run(command, options)
+        return commands.run(options.pop("command"), options)
     except InputError as error:
         return _stop(f"Error: {error}", 2)
     except OSError as error:

@@ -10,21 +10,18 @@ from neurofault.repairs.table import REPAIRS
 
 
 def _check(parser: Parser) -> None:
+    add = parser.add_argument
     flags.out(parser)
     flags.distance(parser)
-    parser.add_argument(
-        "--seeds", type=int, metavar="N", help="search around the first N seeds (200, or fewer for a large model)"
-    )
-    parser.add_argument("--localizer", help=f"{', '.join(LOCALIZERS)} (refit; ochiai for a large model)")
-    parser.add_argument("--generator", help=f"{', '.join(GENERATORS)} (rivals)")
-    parser.add_argument("--top", type=int, metavar="K", help="how many neurons to rank (10)")
-    parser.add_argument(
-        "--repair", action="store_true", help="also try the default repair, and report before and after"
-    )
+    add("--seeds", type=int, metavar="N", help="search around the first N seeds (200, or fewer for a large model)")
+    add("--localizer", help=f"{', '.join(LOCALIZERS)} (refit; ochiai for a large model)")
+    add("--generator", help=f"{', '.join(GENERATORS)} (rivals)")
+    add("--top", type=int, metavar="K", help="how many neurons to rank (10)")
+    add("--repair", action="store_true", help="also try the default repair, and report before and after")
     flags.gate(parser, "none")
-    parser.add_argument("--max-broken", type=number, metavar="SHARE", help="exit 1 above this share of broken seeds")
-    parser.add_argument("--baseline", metavar="RUN", help="show what is newly broken and newly fixed since that run")
-    parser.add_argument("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
+    add("--max-broken", type=number, metavar="SHARE", help="exit 1 above this share of broken seeds")
+    add("--baseline", metavar="RUN", help="show what is newly broken and newly fixed since that run")
+    add("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
     flags.cluster(parser)
 
 
@@ -37,19 +34,20 @@ def _localize(parser: Parser) -> None:
 
 
 def _generate(parser: Parser) -> None:
+    add = parser.add_argument
     flags.methods(parser, GENERATORS)
     flags.distance(parser, with_norm=True)
-    parser.add_argument("--seeds", type=int, metavar="N", help="search around the first N seeds (100)")
-    parser.add_argument("--queries", type=int, metavar="N", help="the most queries to spend on each seed")
-    parser.add_argument("--shrink", action="store_true", help="take each failure as near to its seed as it still fails")
+    add("--seeds", type=int, metavar="N", help="search around the first N seeds (100)")
+    add("--queries", type=int, metavar="N", help="the most queries to spend on each seed")
+    add("--shrink", action="store_true", help="take each failure as near to its seed as it still fails")
     flags.focus(parser, confusion=False)
     flags.out(parser)
-    parser.add_argument("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
+    add("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
     flags.cluster(parser)
 
 
 def _repair(parser: Parser) -> None:
-    flags.methods(parser, REPAIRS)
+    flags.methods(parser, REPAIRS, own="")
     flags.out(parser, "FILE", "write the repaired model here, in the format that it came in")
     parser.add_argument("--holdout", metavar="DATA", help="score on this data, instead of on a third of DATA")
     flags.distance(parser)
@@ -65,46 +63,39 @@ def _replay(parser: Parser) -> None:
 
 
 def _robustness(parser: Parser) -> None:
+    add = parser.add_argument
     metrics = "fgsm, pgd, deepfool, jsma, autoattack, clever, everyday; one or several (everyday, or pgd for tables)"
-    parser.add_argument("--metric", type=listed(str), action="extend", help=metrics)
-    parser.add_argument("--distance", type=listed(number), help="of the attacks; several give a curve")
-    parser.add_argument(
-        "--seeds", type=int, metavar="N", help="measure on the first N seeds (100; clever 20; everyday 1,000 rows)"
-    )
-    parser.add_argument("--against", metavar="MODEL", help="a second model, to show side by side")
-    parser.add_argument(
-        "--against-weights", metavar="FILE", help="the second model's weights; alone, for the same MODEL"
-    )
-    parser.add_argument("--norm", help="[clever] l1, l2 (the default) or linf")
-    parser.add_argument(
-        "--radius", type=number, help="[clever] of the sampled ball; it caps the scores (40, 5 or 0.3 by norm)"
-    )
-    parser.add_argument("--batches", type=int, metavar="N", help="[clever] how many maxima to fit (20)")
-    parser.add_argument("--samples", type=int, metavar="N", help="[clever] points per batch (64)")
+    add("--metric", type=listed(str), action="extend", help=metrics)
+    add("--distance", type=listed(number), help="of the attacks; several give a curve")
+    add("--seeds", type=int, metavar="N", help="measure on the first N seeds (100; clever 20; everyday 1,000 rows)")
+    add("--against", metavar="MODEL", help="a second model, to show side by side")
+    add("--against-weights", metavar="FILE", help="the second model's weights; alone, for the same MODEL")
+    add("--norm", help="[clever] l1, l2 (the default) or linf")
+    add("--radius", type=number, help="[clever] of the sampled ball; it caps the scores (40, 5 or 0.3 by norm)")
+    add("--batches", type=int, metavar="N", help="[clever] how many maxima to fit (20)")
+    add("--samples", type=int, metavar="N", help="[clever] points per batch (64)")
 
 
 def _coverage(parser: Parser) -> None:
-    parser.add_argument(
-        "--criterion", type=listed(str), action="extend", help=f"{', '.join(CRITERIA)} (all that can be measured)"
-    )
-    parser.add_argument("--profile", metavar="DATA", help="the training data, for kmnc, nbc and snac")
-    parser.add_argument("--profile-split", metavar="SPLIT", help="of the profile (train)")
-    parser.add_argument("--threshold", type=number, help="[nc] a neuron is covered above this (0)")
-    parser.add_argument("--scaled", action="store_true", help="[nc] scale each layer to 0..1 first, as DeepXplore does")
-    parser.add_argument("--sections", type=int, metavar="K", help="[kmnc] per neuron (100)")
-    parser.add_argument("--top", type=int, metavar="K", help="[tknc, tknp] neurons per layer (1)")
+    add = parser.add_argument
+    add("--criterion", type=listed(str), action="extend", help=f"{', '.join(CRITERIA)} (all that can be measured)")
+    add("--profile", metavar="DATA", help="the training data, for kmnc, nbc and snac")
+    add("--profile-split", metavar="SPLIT", help="of the profile (train)")
+    add("--threshold", type=number, help="[nc] a neuron is covered above this (0)")
+    add("--scaled", action="store_true", help="[nc] scale each layer to 0..1 first, as DeepXplore does")
+    add("--sections", type=int, metavar="K", help="[kmnc] per neuron (100)")
+    add("--top", type=int, metavar="K", help="[tknc, tknp] neurons per layer (1)")
 
 
 def _compare(parser: Parser) -> None:
-    parser.add_argument(
-        "--methods", "--method", type=listed(str), action="extend", help=f"{', '.join(GENERATORS)} (all that suit)"
-    )
+    add = parser.add_argument
+    add("--methods", "--method", type=listed(str), action="extend", help=f"{', '.join(GENERATORS)} (all that suit)")
     flags.distance(parser, with_norm=True)
-    parser.add_argument("--queries", type=int, metavar="N", help="the budget of each seed (600)")
-    parser.add_argument("--seeds", type=int, metavar="N", help="search around the first N seeds (50)")
-    parser.add_argument("--repeats", type=int, metavar="N", help="runs of each method, with different random seeds (5)")
+    add("--queries", type=int, metavar="N", help="the budget of each seed (600)")
+    add("--seeds", type=int, metavar="N", help="search around the first N seeds (50)")
+    add("--repeats", type=int, metavar="N", help="runs of each method, with different random seeds (5)")
     overlap = "also compare the methods' excitable neurons, and those of any attacks named"
-    parser.add_argument("--overlap", nargs="?", const="generators", metavar="ATTACKS", help=overlap)
+    add("--overlap", nargs="?", const="generators", metavar="ATTACKS", help=overlap)
     flags.out(parser, about="write the result and its report here")
 
 

@@ -1,10 +1,15 @@
 """The ideas that every method works with. docs/architecture.md says what each one knows."""
 
-from neurofault.core.data import Data, Files, all_labels, head, kind_of, revised
-from neurofault.core.fitting import fit
+from neurofault.core.batch import Arrays, Batch
+from neurofault.core.data import Data, Files, all_labels, head, revised
+from neurofault.core.evaluation import Evaluation, answers
+from neurofault.core.finding import Finding, Step
 from neurofault.core.model import Model, Weights, pick_device, with_weights
-from neurofault.core.network import Network, gradient, log_odds, margin
+from neurofault.core.network import Network, gradient
 from neurofault.core.origin import Columns, Guess, ModelOrigin
-from neurofault.core.shards import Arrays, Runner, Shard, Work, cut
-from neurofault.core.space import Space, space_of
-from neurofault.core.subject import Outcome, Subject, answers, attach, generator_for
+from neurofault.core.perturbation import Ball, per_row
+from neurofault.core.reading import Layout, Preprocessing, Reading
+from neurofault.core.shards import Job, Load, Runner, cut, here
+from neurofault.core.space import Space, as_tensor
+from neurofault.core.subject import Subject, generator_for
+from neurofault.core.task import Classification, Regression, Task, log_odds, margin

@@ -82,18 +82,6 @@ def head(data: Data, limit: int | None) -> Data:
     return data
 
 
-def kind_of(data: Data) -> str:
-    shape = data.x.shape[1:]
-    if data.origin.columns is not None:
-        return "table"
-    if data.sample_rate is not None:
-        return "audio"
-    if len(shape) == 3 and (shape[0] in (1, 3) or shape[2] in (1, 3)):
-        return "image"
-    square = len(shape) == 2 and shape[0] == shape[1]
-    return "image" if square or (len(shape) == 2 and data.x.dtype == np.uint8) else "array"
-
-
 def _array(values: Any, what: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()

@@ -1,7 +1,5 @@
 """A network together with what it expects of its inputs."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Mapping, Sequence

@@ -1,47 +1,24 @@
-"""Work cut into pieces that can run anywhere, in any order, and be kept."""
+"""Work cut into shards of rows, which can run anywhere, in any order, and be kept."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
+from neurofault.core.batch import Arrays, Batch
 from neurofault.core.network import Network
 
-Arrays = dict[str, np.ndarray]
+Job = Callable[[Network, Batch], Arrays]
+Load = Callable[[np.ndarray], Batch]
+# Gives the job's result for each shard, in order. The first argument names the stage of the run.
+Runner = Callable[[str, Network, Job, Load, Sequence[np.ndarray]], Iterator[Arrays]]
 
 
-@dataclass(frozen=True)
-class Shard:
-    rows: np.ndarray
-    stored: np.ndarray
-    y: np.ndarray
-
-
-Work = Callable[[Network, Shard], Arrays]
-
-
-class Runner(Protocol):
-    def __call__(
-        self,
-        stage: str,
-        network: Network,
-        work: Work,
-        load: Callable[[np.ndarray], Shard],
-        pieces: Sequence[np.ndarray],
-    ) -> Iterator[Arrays]:
-        """The result of each piece of rows, in order. `stage` names the job within a run."""
-
-
-def here(
-    stage: str, network: Network, work: Work, load: Callable[[np.ndarray], Shard], pieces: Sequence[np.ndarray]
-) -> Iterator[Arrays]:
-    for rows in pieces:
-        yield work(network, load(rows))
+def here(stage: str, network: Network, job: Job, load: Load, shards: Sequence[np.ndarray]) -> Iterator[Arrays]:
+    return (job(network, load(rows)) for rows in shards)
 
 
 def cut(rows: np.ndarray, network: Network, passes: int, copies: int = 1) -> list[np.ndarray]:
-    """Pieces of a few seconds' work and bounded memory, when each row takes `passes` and is held `copies` times.
+    """Shards of a few seconds' work and bounded memory, when each row takes `passes` and is held `copies` times.
 
     The cut depends on the model alone, never on the machine, so every runner forms the same batches.
     """

@@ -3,8 +3,6 @@
 Methods work on *changes*: shares of each element's range, added to a seed. This module alone knows about dtypes.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +10,6 @@ import torch
 from torch import Tensor
 
 from neurofault.base.errors import InputError
-from neurofault.core.data import Data, all_labels, kind_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,7 @@ class Space:
     high: np.ndarray
     whole: np.ndarray  # stored values are whole numbers
     frozen: np.ndarray
-    white: int | None  # for integer images, the stored value that stands for `high`
+    max_value: int | None  # for integer images, the stored value that stands for `high`
 
     @property
     def span(self) -> np.ndarray:
@@ -34,7 +31,7 @@ class Space:
     @property
     def units(self) -> np.ndarray:
         """The range, in stored units."""
-        return self.span if self.white is None else np.asarray(float(self.white))
+        return self.span if self.max_value is None else np.asarray(float(self.max_value))
 
     @property
     def channel_axis(self) -> int | None:
@@ -51,8 +48,8 @@ class Space:
 
     def decode(self, stored: np.ndarray, device: torch.device) -> Tensor:
         x = torch.from_numpy(stored.astype(np.float32)).to(device)
-        if self.white is not None:
-            x /= self.white / float(self.span)
+        if self.max_value is not None:
+            x /= self.max_value / float(self.span)
             if self.low:
                 x += float(self.low)
         return x
@@ -61,7 +58,7 @@ class Space:
         """Seeds plus changes, in the seeds' dtype. Rounding never makes a change of a real number larger."""
         step = change.detach().cpu().numpy().astype(np.float64) * self.units
         exact = seeds + np.where(self.whole, np.rint(step), step)
-        exact = exact.clip(0, self.white) if self.white else exact.clip(self.low, self.high)
+        exact = exact.clip(0, self.max_value) if self.max_value else exact.clip(self.low, self.high)
         stored = np.where(step == 0, seeds, exact.astype(seeds.dtype))
         if stored.dtype.kind == "f":
             outward = np.abs(stored.astype(np.float64) - seeds) > np.abs(exact - seeds)
@@ -72,9 +69,13 @@ class Space:
         return (stored.astype(np.float64) - seeds) / np.where(self.units > 0, self.units, 1)
 
     def validate(self, stored: np.ndarray, rows: np.ndarray) -> None:
-        if self.white is not None and stored.dtype.kind in "ub" and np.iinfo(f"u{stored.itemsize}").max <= self.white:
+        if (
+            self.max_value is not None
+            and stored.dtype.kind in "ub"
+            and np.iinfo(f"u{stored.itemsize}").max <= self.max_value
+        ):
             return
-        low, high = (0, self.white) if self.white else (self.low, self.high)
+        low, high = (0, self.max_value) if self.max_value else (self.low, self.high)
         slack = 1e-6 * self.units  # bounds typed in decimal, or data rounded to float32
         inside = ((stored >= low - slack) & (stored <= high + slack)).reshape(len(stored), -1).all(1)
         if inside.all():
@@ -89,25 +90,5 @@ class Space:
         )
 
 
-def space_of(data: Data, bounds: tuple[float, float] | None) -> Space:
-    kind, shape, columns = kind_of(data), data.x.shape[1:], data.origin.columns
-    if columns is not None:
-        low, high = (columns.low, columns.high) if bounds is None else (np.float64(bounds[0]), np.float64(bounds[1]))
-        return Space(kind, shape, np.asarray(low), np.asarray(high), columns.whole, columns.frozen, None)
-    ends = np.array(bounds or ((-1, 1) if kind == "audio" else (0, 1)), dtype=np.float64)
-    whole = np.asarray(data.x.dtype.kind != "f")
-    return Space(kind, shape, np.asarray(ends[0]), np.asarray(ends[1]), whole, np.asarray(False), _white(data))
-
-
-def _white(data: Data) -> int | None:
-    dtype, image = data.x.dtype, kind_of(data) == "image"
-    if dtype.kind == "b":
-        return 1
-    if dtype == np.uint8:
-        return 255
-    if dtype == np.uint16 and image:
-        return 65535
-    if dtype.kind in "iu" and (image or data.x.shape[1] >= 256):  # pixels that were saved as wider integers
-        sample = data.x[np.arange(min(len(all_labels(data)), 256))]
-        return 255 if sample.min() >= 0 and 1 < sample.max() <= 255 else None
-    return None
+def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.tensor(array, dtype=torch.float32 if array.dtype.kind == "f" else None, device=device)

@@ -15,7 +15,7 @@ DECIBELS = 70
 
 
 @dataclass(frozen=True)
-class Portrayer:
+class Thumbnails:
     """Every method takes a batch in the data's own layout and dtype."""
 
     space: Space
@@ -24,13 +24,13 @@ class Portrayer:
     sample_rate: int
 
     @classmethod
-    def of(cls, space: Space, model_shape: tuple[int, ...], sample_rate: int | None) -> "Portrayer":
+    def of(cls, space: Space, model_shape: tuple[int, ...], sample_rate: int | None) -> "Thumbnails":
         size, form, shape = math.prod(space.shape), space.kind, space.shape
         side = math.isqrt(size)
         if form == "table" or (form == "array" and max(shape) == size <= COLUMNS):
             form, shape = "columns", (size,)
         elif form == "array" and max(shape) == size:
-            square = side * side == size and (space.white or size == 784 or model_shape.count(side) == 2)
+            square = side * side == size and (space.max_value or size == 784 or model_shape.count(side) == 2)
             form, shape = ("image", (side, side)) if square else ("line", (size,))
         elif form == "array":
             first = next(length for length in shape if length > 1)
@@ -53,7 +53,9 @@ class Portrayer:
 
     def inputs(self, stored: np.ndarray) -> Arrays:
         space = self.space
-        unit = (stored / space.white if space.white else (stored - space.low) / space.span).reshape(-1, *self.shape)
+        unit = (stored / space.max_value if space.max_value else (stored - space.low) / space.span).reshape(
+            -1, *self.shape
+        )
         if self.form == "audio":
             waves = [2 * _mono(row) - 1 for row in unit]
             return {"picture": np.stack(list(map(_spectrogram, waves))), "sound": np.stack([*map(self._sound, waves)])}

@@ -67,19 +67,19 @@ def _seeded(seed: int) -> Iterator[None]:
 
 def attack(network: Network, name: str, x: Tensor, y: Tensor, distance: float, seed: int) -> Tensor:
     """The change that the attack makes to each input, as a share of the range. It has not been judged."""
-    network.require_classes(f"The attack {name}")
+    network.task.require_classes(f"The attack {name}")
     view = _View(network)
     unit = view.unit(x).contiguous()
     with _seeded(seed):
         probe = unit[:1].clone().requires_grad_()
         gradient(view(probe).sum(), [probe])  # says so if there is none, where ART would crash
         classifier = _art("estimators.classification").PyTorchClassifier(
-            view, nn.CrossEntropyLoss(), tuple(unit.shape[1:]), network.classes, clip_values=(0.0, 1.0),
+            view, nn.CrossEntropyLoss(), tuple(unit.shape[1:]), network.task.count, clip_values=(0.0, 1.0),
             device_type="gpu" if network.device.type == "cuda" else "cpu",
         )  # fmt: skip
         if distance == 0 and name not in UNBOUNDED:
             return torch.zeros_like(x)
-        labels = None if name == "jsma" else np.eye(network.classes, dtype=np.float32)[y.cpu().numpy()]
+        labels = None if name == "jsma" else np.eye(network.task.count, dtype=np.float32)[y.cpu().numpy()]
         frozen = network.space.frozen
         mask = {"mask": (~frozen).astype(np.float32)} if frozen.any() else {}  # keeps random starts off those columns
         built = _build(name, classifier, distance, network.batch_size, view.image)

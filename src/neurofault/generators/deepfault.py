@@ -1,57 +1,51 @@
 """DeepFault's input synthesis (Algorithm 2)."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from neurofault.core import Subject
 from neurofault.generators.judge import WITH_GRADIENT, Search
-from neurofault.generators.table import DeepFault
+from neurofault.generators.table import DeepFault, Prepared
 from neurofault.localizers.random import draw
-from neurofault.localizers.ranking import Focus, Neuron
+from neurofault.localizers.ranking import Focus, numbers
 from neurofault.localizers.spectrum import spectra
 
 
-def prepare(subject: Subject, settings: DeepFault) -> np.ndarray:
+def suspicious(subject: Subject, settings: DeepFault) -> np.ndarray:
     """The suspicious neurons of each class, (classes, k). A class with no failures has none, and its row is -1."""
-    anatomy, classes = subject.network.anatomy, subject.network.classes
+    anatomy, classes = subject.network.anatomy, subject.network.task.count
     if settings.neurons:
-        pairs = [(n.layer, n.index) if isinstance(n, Neuron) else n for n in settings.neurons]
-        return np.tile([anatomy.number(layer, index) for layer, index in pairs], (classes, 1))
+        return np.tile(numbers(anatomy, settings.neurons), (classes, 1))
     present = np.unique(subject.y)
     plan = np.full((classes, min(settings.top, anatomy.neurons)), -1)
-    for label, spectrum in zip(
-        present, spectra(subject, [Focus(int(c)) for c in present], settings.threshold), strict=True
-    ):
+    by_class = spectra(subject, [Focus(int(label)) for label in present], settings.threshold)
+    for label, spectrum in zip(present, by_class, strict=True):
         if settings.measure == "random" and spectrum.has_failures:
-            plan[label] = draw(
-                anatomy, spectrum, settings.top, settings.star, np.random.default_rng([subject.seed, label])
-            )
+            rng = np.random.default_rng([subject.seed, label])
+            plan[label] = draw(anatomy, spectrum, settings.top, settings.star, rng)
         elif spectrum.has_failures:
             plan[label] = anatomy.best(spectrum.scores(settings.measure, settings.star), settings.top)
     return plan
 
 
-def guided(plan: np.ndarray) -> np.ndarray:
-    """The classes whose seeds have neurons to guide them."""
-    return np.flatnonzero(plan[:, 0] >= 0)
+def prepared(settings: DeepFault, plan: np.ndarray) -> Prepared:
+    return Prepared(settings, partial(search, settings=settings, plan=plan), np.flatnonzero(plan[:, 0] >= 0))
 
 
 def synthesize(search: Search, settings: DeepFault, plan: np.ndarray) -> tuple[Tensor, Tensor, Tensor, list[int]]:
     """The changes; and the suspicious neurons' values on the seeds, their columns, and the layers that hold them."""
-    anatomy, suspicious = search.network.anatomy, plan[search.shard.y]
-    layers = np.unique(anatomy.depth[suspicious]).tolist()
-    columns = search.network.tensor(np.searchsorted(np.flatnonzero(np.isin(anatomy.depth, layers)), suspicious))
+    anatomy, own = search.network.anatomy, plan[search.seeds.y]
+    layers = np.unique(anatomy.depth[own]).tolist()
+    columns = search.network.tensor(np.searchsorted(np.flatnonzero(np.isin(anatomy.depth, layers)), own))
     # Lines 5 to 11. The mean of k gradients is the gradient of the mean, so one backward pass serves for any k.
     # The paper's text takes a neuron's value after the activation; its code and its results take it before, as we do.
-    seen = search.evaluate(
-        search.everyone,
-        torch.zeros_like(search.x),
-        lambda _, values, part: values.gather(1, columns[part]).mean(1),
-        read=layers,
-    )
+    start = torch.zeros_like(search.x)
+    seen = search.evaluate(search.everyone, start, lambda _, v, part: v.gather(1, columns[part]).mean(1), read=layers)
     # Lines 12 and 13: the step is in the model's own units, and the judge applies the distance and the bounds.
-    change = settings.step * seen.gradient / search.span.square().clamp_min(1e-30)
+    change = settings.step * seen.gradient / search.ball.span.square().clamp_min(1e-30)
     return change, seen.values.gather(1, columns), columns, layers
 
 

@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Subject
+from neurofault.core import Subject, per_row
 from neurofault.generators.judge import Search
 from neurofault.generators.table import DeepHunter
 from neurofault.metrics import transforms
 from neurofault.metrics.coverage import MISS, Criterion, Profile, stream
-from neurofault.metrics.transforms import per_row
 
 Mutation = tuple[Callable[[Tensor, Tensor], Tensor], float]  # with its greatest strength, of either sign
 # A lineage gets at most one of these. Noise and changed pixels can be repeated.
@@ -40,8 +39,8 @@ def prepare(subject: Subject, settings: DeepHunter) -> Criterion:
 def _apply(search: Search, mutation: Mutation, who: Tensor, change: Tensor, strength: Tensor) -> Tensor:
     space, (function, most) = search.network.space, mutation
     if space.kind == "audio":
-        return (function(search.x[who] + change * search.span, most * strength) - search.x[who]) / search.span
-    seed = (search.x[who] - float(space.low)) / search.span
+        return (function(search.x[who] + change * search.ball.span, most * strength) - search.x[who]) / search.ball.span
+    seed = (search.x[who] - float(space.low)) / search.ball.span
     return transforms.as_data(function(transforms.as_images(seed + change, space), most * strength), space) - seed
 
 
@@ -49,7 +48,7 @@ def search(search: Search, settings: DeepHunter, criterion: Criterion) -> Tensor
     network, everyone, shape = search.network, search.everyone, search.x.shape[1:]
     plain = ONCE[network.space.kind]
     once = plain + (GEOMETRIC[network.space.kind] if settings.geometric else [])
-    count = min(settings.mutants, max((search.reach.queries or 10**9) - 1, 1))
+    count = min(settings.mutants, max((search.budget.queries or 10**9) - 1, 1))
     iterations, who = search.rounds(settings.iterations, count, once=1), everyone.repeat_interleave(count)
     covered = torch.zeros(len(everyone), (criterion.cells or PATTERN_CELLS) + 1, dtype=torch.bool, device=who.device)
     covered[:, MISS] = True
@@ -77,14 +76,14 @@ def search(search: Search, settings: DeepHunter, criterion: Criterion) -> Tensor
         noise = 2 * search.uniform(everyone, count, *shape).flatten(0, 1) - 1
         kind = (choice * (2 + len(once) * (had < 0))).long() - 2  # -2 is noise, -1 a few pixels, else a place in `once`
         sparse = noise.sign() * (noise.abs() > 1 - FEW / 4)
-        dense = noise * per_row(strength, noise) * min(search.reach.distance, SLIGHT)
+        dense = noise * per_row(strength, noise) * min(search.budget.distance, SLIGHT)
         mutants = parent + dense.where(per_row(kind == -2, noise), sparse * per_row(kind == -1, noise))
         for number in kind[kind >= 0].unique().tolist():
             rows = kind == number
             mutants[rows] = _apply(search, once[number], who[rows], parent[rows], 2 * strength[rows] - 1)
         had = had.maximum(kind)
         beyond = had >= len(plain)
-        mutants = mutants.clamp(search.room_down[who], search.room_up[who]).where(
+        mutants = mutants.clamp(search.ball.room_down[who], search.ball.room_up[who]).where(
             per_row(beyond, noise), search.project(who, mutants)
         )
         reference = mutants.where(per_row(kind >= 0, noise), reference)

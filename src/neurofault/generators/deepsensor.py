@@ -9,20 +9,20 @@ from neurofault.generators.table import DeepSensor
 from neurofault.metrics.shapley import from_one_gradient
 
 
-def search(search: Search, settings: DeepSensor, plan: None) -> Tensor:
+def search(search: Search, settings: DeepSensor) -> Tensor:
     search.network.anatomy.require_neurons()
     count, shape, who = settings.particles, search.x.shape[1:], search.everyone
-    if search.reach.queries is not None and settings.generations is None:  # a small budget gets a small swarm
-        count = min(count, max(int((search.reach.queries / WITH_GRADIENT) ** 0.5), 1))
+    if search.budget.queries is not None and settings.generations is None:  # a small budget gets a small swarm
+        count = min(count, max(int((search.budget.queries / WITH_GRADIENT) ** 0.5), 1))
     generations = search.rounds(settings.generations, WITH_GRADIENT * count, once=WITH_GRADIENT)
     final, curve = torch.zeros_like(search.x), search.x.new_zeros(len(who), generations)
     seed = search.evaluate(who, final, gates=True)
 
     def scatter() -> Tensor:
         uniform = search.uniform(who, count, *shape)
-        if search.reach.norm == "l2":
-            return search.direction(uniform.flatten(0, 1)).view_as(uniform)
-        return (2 * uniform - 1) * search.reach.distance
+        if search.budget.norm == "l2":
+            return search.ball.direction(uniform.flatten(0, 1)).view_as(uniform)
+        return (2 * uniform - 1) * search.budget.distance
 
     def fitness(position: Tensor) -> tuple[Tensor, Tensor]:
         each = who.repeat_interleave(count)

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Subject
+from neurofault.core import Subject, per_row
 from neurofault.generators.deepxplore import unit_rms
 from neurofault.generators.judge import WITH_GRADIENT, Search
 from neurofault.generators.table import DLFuzz
 from neurofault.metrics.coverage import scaled, stream
-from neurofault.metrics.transforms import per_row
 
 RUNNERS_UP = 4
 WEIGHT = 0.5  # of the runners-up, and of the neurons
@@ -42,10 +41,9 @@ def search(search: Search, settings: DLFuzz, plan: tuple[Tensor, Tensor]) -> Ten
     start = search.evaluate(everyone, change, read=network.all_layers)
     level = scaled(start.values, anatomy.sizes)
     covered, broken, final = level > settings.threshold, torch.zeros_like(everyone, dtype=torch.bool), change
-    others = (
-        start.scores.scatter(1, search.label[:, None], -torch.inf).topk(min(RUNNERS_UP, network.classes - 1)).indices
-    )
-    small = SMALL * (search.x / search.span.clamp_min(1e-30)).flatten(1).norm(2, 1)
+    wrong = start.scores.scatter(1, search.label[:, None], -torch.inf)
+    others = wrong.topk(min(RUNNERS_UP, network.task.count - 1)).indices
+    small = SMALL * (search.x / search.ball.span.clamp_min(1e-30)).flatten(1).norm(2, 1)
 
     for iteration in range(iterations):
         if iteration % STEPS_PER_PICK == 0:

@@ -1,31 +1,29 @@
-"""Runs a generator over seeds, shard by shard, and joins what the judge lets through.
-
-A generator's module has `search(search, settings, plan) -> Tensor`, which returns each seed's final change. It may
-have `prepare(subject, settings) -> plan` for what it needs from the whole data, and `guided(plan)` if only the
-seeds of some classes can be used.
-"""
-
-from __future__ import annotations
+"""Runs a generator over seeds, shard by shard, and joins what the judge lets through."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
-from neurofault.core import Arrays, Network, Shard, Subject, cut
-from neurofault.generators.judge import Reach, Search
+from neurofault.base.statistics import ratio
+from neurofault.core import Arrays, Batch, Network, Subject, cut
+from neurofault.generators.judge import Budget, Generator, Search
 from neurofault.generators.shrink import shrink
-from neurofault.generators.table import Generator
+from neurofault.generators.table import GeneratorMethod, Prepared
 
 FAILURE_KEYS = ("x", "y", "predicted", "source", "distance")
+MEANS = {"loss": "loss", "correct": "accuracy", "l1": "l1", "l2": "l2", "linf": "linf", "raised": "raised"}
 
 
 @dataclass(frozen=True)
 class Found:
+    """The whole record of a search. Users see it as a `Suite`."""
+
+    method: str
+    budget: Budget
     rows: np.ndarray  # of the seeds
     failures: Arrays  # FAILURE_KEYS, one row per failure
     transformed: Arrays  # the same, for failures that are not held to the distance
@@ -35,34 +33,38 @@ class Found:
     def broken(self) -> np.ndarray:
         return np.unique(self.failures["source"])
 
+    @property
+    def synthesized(self) -> dict[str, float]:
+        return {name: ratio(self.total(key), len(self.rows)) for key, name in MEANS.items() if key in self.per_seed}
 
-def prepare(subject: Subject, settings: Generator) -> Any:
-    """Refuses what the generator cannot do, and makes its plan."""
-    name, network = type(settings).__name__.lower(), subject.network
-    if settings.needs_classes:
-        network.require_classes(f"The generator {name}")
-    if network.space.kind not in settings.kinds:
+    def total(self, key: str) -> float:
+        return np.sum(self.per_seed.get(key, 0)).item()
+
+
+def prepare(subject: Subject, method: GeneratorMethod) -> Prepared:
+    """Refuses a generator that does not suit the task or the data."""
+    space = subject.network.space
+    if method.needs_classes:
+        subject.network.task.require_classes(f"The generator {method.name}")
+    if space.kind not in method.kinds:
         raise InputError(
-            f"The generator {name} changes {' and '.join(settings.kinds)} data, and this is {network.space.kind} data "
-            f"of shape {network.space.shape}. Use rivals."
+            f"The generator {method.name} changes {' and '.join(method.kinds)} data, and this is {space.kind} data "
+            f"of shape {space.shape}. Use rivals."
         )
-    code = settings.code()
-    return code.prepare(subject, settings) if hasattr(code, "prepare") else None
+    return method.prepare(subject)
 
 
-def seeds_for(
-    subject: Subject, settings: Generator, plan: Any, count: int | None, only_class: int | None
-) -> np.ndarray:
+def seeds_for(subject: Subject, generator: Prepared, count: int | None, only_class: int | None = None) -> np.ndarray:
     """The first seeds that the generator can work on."""
     at_least("seeds", count, 1)
-    rows, code = subject.seeds(None, only_class), settings.code()
-    return (rows[np.isin(subject.y[rows], code.guided(plan))] if hasattr(code, "guided") else rows)[:count]
+    rows = subject.seeds(None, only_class)
+    return (rows if generator.classes is None else rows[np.isin(subject.y[rows], generator.classes)])[:count]
 
 
-def _work(settings: Generator, reach: Reach, plan: Any, finals: bool, network: Network, shard: Shard) -> Arrays:
-    search = Search(network, shard, reach)
-    final = search.storable(search.project(search.everyone, settings.code().search(search, settings, plan)))
-    if reach.shrink:
+def _job(generator: Generator, budget: Budget, finals: bool, network: Network, seeds: Batch) -> Arrays:
+    search = Search(network, seeds, budget)
+    final = search.ball.storable(search.project(search.everyone, generator(search)))
+    if budget.shrink:
         shrink(search)
     seen, flat = search.look(search.everyone, final), final.flatten(1)
     per_seed = search.extras | {
@@ -73,24 +75,33 @@ def _work(settings: Generator, reach: Reach, plan: Any, finals: bool, network: N
         **{name: flat.norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
     }
     found = search.verdict() | {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
-    return found | {"seed_final": network.space.encode(shard.stored, final)} if finals else found
+    return found | {"seed_final": network.space.encode(seeds.stored, final)} if finals else found
 
 
-def find(
-    subject: Subject, settings: Generator, reach: Reach, rows: np.ndarray, plan: Any, *, finals: bool = False
-) -> Found:
+def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray, *, finals: bool = False) -> Found:
     """`finals` keeps each seed's final input, failing or not, as `per_seed["final"]`."""
-    network, (queries, copies) = subject.network, settings.load
-    pieces = cut(rows, network, queries, copies)
-    parts = list(subject.map(type(settings).__name__.lower(), partial(_work, settings, reach, plan, finals), pieces))
+    network, method = subject.network, generator.method
+    parts = list(
+        subject.map("search", partial(_job, generator.search, budget, finals), cut(rows, network, *method.load))
+    )
     if not parts:
-        none = np.zeros(0, np.int64)
-        parts = [Search(network, Shard(none, network.sample[:0], subject.y[:0]), Reach()).verdict()]
+        parts = [Search(network, Batch(rows, {"x": network.sample[:0]}, subject.y[:0]), Budget()).verdict()]
     joined = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     beyond = joined["beyond"]
-    return Found(
-        rows,
-        {key: joined[key][~beyond] if beyond.any() else joined[key] for key in FAILURE_KEYS},
-        {key: joined[key][beyond] for key in FAILURE_KEYS},
-        {key.removeprefix("seed_"): value for key, value in joined.items() if key.startswith("seed_")},
-    )
+    failures = {key: joined[key][~beyond] if beyond.any() else joined[key] for key in FAILURE_KEYS}
+    per_seed = {key.removeprefix("seed_"): value for key, value in joined.items() if key.startswith("seed_")}
+    return Found(method.name, budget, rows, failures, {key: joined[key][beyond] for key in FAILURE_KEYS}, per_seed)
+
+
+def generate(
+    subject: Subject, method: GeneratorMethod, budget: Budget, seeds: int | None, only_class: int | None = None
+) -> Found:
+    """Searches around the first seeds."""
+    generator = prepare(subject, method)
+    rows = seeds_for(subject, generator, seeds, only_class)
+    if len(skipped := np.setdiff1d(subject.seeds(seeds, only_class), rows)):
+        names = ", ".join(subject.names[label] for label in np.unique(subject.y[skipped])[:8])
+        subject.notes.append(
+            f"Classes with no failure in the data have no suspicious neurons, and their seeds were left out: {names}."
+        )
+    return find(subject, generator, budget, rows)

@@ -7,10 +7,9 @@ its class is found, or when at its recent pace it would not get there.
 import torch
 from torch import Tensor
 
-from neurofault.core import log_odds
+from neurofault.core import log_odds, per_row
 from neurofault.generators.judge import WITH_GRADIENT, Objective, Search
 from neurofault.generators.table import Rivals
-from neurofault.metrics.transforms import per_row
 
 MOMENTUM = 0.6
 LAST_STEP = 0.1  # as a share of the distance
@@ -23,19 +22,19 @@ SPREAD = 20.0  # scores that spread less are scaled up, or the log-odds would we
 def heading(search: Search, gradient: Tensor, velocity: Tensor) -> tuple[Tensor, Tensor]:
     """The direction of a step of size 1 in the search's norm, and the new velocity."""
     velocity = MOMENTUM * velocity + gradient / per_row(gradient.flatten(1).abs().mean(1).clamp_min(1e-30), gradient)
-    if search.reach.norm == "linf":
+    if search.budget.norm == "linf":
         return velocity.sign(), velocity
-    return velocity / per_row(search.size(velocity).clamp_min(1e-30), velocity), velocity
+    return velocity / per_row(search.ball.size(velocity).clamp_min(1e-30), velocity), velocity
 
 
 def _toward(rival: Tensor, sharpness: Tensor) -> Objective:
     return lambda scores, _, part: log_odds(scores * sharpness[part, None], rival[part])
 
 
-def search(search: Search, settings: Rivals, plan: None) -> Tensor:
-    budget, distance = search.reach.queries, search.reach.distance
+def search(search: Search, settings: Rivals) -> Tensor:
+    budget, distance = search.budget.queries, search.budget.distance
     affordable = search.rounds(settings.rivals * settings.steps, WITH_GRADIENT, once=2)
-    count = min(settings.rivals, search.network.classes - 1, max(affordable // 6, 1))
+    count = min(settings.rivals, search.network.task.count - 1, max(affordable // 6, 1))
     steps = min(settings.steps, 2 * affordable // (count + 1))
 
     final = torch.zeros_like(search.x)

@@ -1,32 +1,53 @@
-"""The generators and their settings. A row names the module whose `search` does the work. Free of torch."""
+"""The generators and their settings. Free of torch."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from neurofault.base.options import Method, option
 from neurofault.localizers.table import Spectral
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from neurofault.core import Subject
+    from neurofault.generators.judge import Generator
 
 CRITERIA = ("nc", "kmnc", "nbc", "snac", "tknc", "tknp")
 _ITERATIONS = "iterations per seed (default: 20, or as many as --queries allows)"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Generator(Method):
+class GeneratorMethod(Method):
     kinds: ClassVar[tuple[str, ...]] = ("image", "audio", "table", "array")
     needs_classes: ClassVar[bool] = False
+    needs_gradients: ClassVar[bool] = True
 
     @property
     def load(self) -> tuple[int, int]:
         """Per seed, roughly: queries, and candidates held at once. This sizes the shards."""
         return 60, 1
 
+    def prepare(self, subject: Subject) -> Prepared:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A generator, together with what it needed to know of the whole data."""
+
+    method: GeneratorMethod
+    search: Generator
+    classes: np.ndarray | None = None  # whose seeds it can work on, if not all
+
 
 @dataclass(frozen=True, kw_only=True)
-class Rivals(Generator):
+class Rivals(GeneratorMethod):
     """A gradient search for each seed and each wrong class, which stops early where it wins or cannot."""
 
-    module = "generators.rivals"
     needs = "gradients"
     costs = "50 to 400 queries a seed"
     choose_for = "finding the most failures in the least time"
@@ -38,12 +59,16 @@ class Rivals(Generator):
     def load(self) -> tuple[int, int]:
         return max(self.rivals * self.steps // 2, 1), self.rivals
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import rivals
+
+        return Prepared(self, partial(rivals.search, settings=self))
+
 
 @dataclass(frozen=True, kw_only=True)
-class DeepFault(Spectral, Generator):
+class DeepFault(Spectral, GeneratorMethod):
     """DeepFault, Algorithm 2: one gradient step that raises the suspicious neurons of the seed's class."""
 
-    module = "generators.deepfault"
     needs = "gradients; classes; failures in the data"
     costs = "4 queries a seed, after one pass over the data"
     choose_for = "reproducing DeepFault; exercising given neurons"
@@ -58,12 +83,16 @@ class DeepFault(Spectral, Generator):
     def load(self) -> tuple[int, int]:
         return 4, 1
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import deepfault
+
+        return deepfault.prepared(self, deepfault.suspicious(subject, self))
+
 
 @dataclass(frozen=True, kw_only=True)
-class DeepSensor(Generator):
+class DeepSensor(GeneratorMethod):
     """DeepSensor, Algorithm 1: a particle swarm that maximises the share of excitable neurons."""
 
-    module = "generators.deepsensor"
     needs = "gradients"
     costs = "6,000 queries a seed"
     choose_for = "reproducing DeepSensor; large distances"
@@ -83,12 +112,16 @@ class DeepSensor(Generator):
     def load(self) -> tuple[int, int]:
         return 3 * self.particles * (self.generations or 20), 4 * self.particles
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import deepsensor
+
+        return Prepared(self, partial(deepsensor.search, settings=self))
+
 
 @dataclass(frozen=True, kw_only=True)
-class DeepXplore(Generator):
+class DeepXplore(GeneratorMethod):
     """DeepXplore: climbs disagreement between models plus an uncovered neuron, under a physical constraint."""
 
-    module = "generators.deepxplore"
     needs = "gradients; classes; images or audio"
     costs = "60 queries a seed and model"
     choose_for = "a baseline; changes of light, or in one patch"
@@ -104,12 +137,16 @@ class DeepXplore(Generator):
     threshold: float = option(0.25, "a neuron is covered above this, with its layer scaled to 0..1", least=0)
     peers: Sequence[Any] = option((), "other models for the same task, for differential testing")
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import deepxplore
+
+        return Prepared(self, partial(deepxplore.search, settings=self, peers=deepxplore.prepare(subject, self)))
+
 
 @dataclass(frozen=True, kw_only=True)
-class DLFuzz(Generator):
+class DLFuzz(GeneratorMethod):
     """DLFuzz: climbs the runner-up classes plus chosen neurons, and keeps mutants that raise coverage."""
 
-    module = "generators.dlfuzz"
     needs = "gradients; classes"
     costs = "60 queries a seed"
     choose_for = "a baseline"
@@ -121,15 +158,20 @@ class DLFuzz(Generator):
     top: int = option(10, "how many neurons to raise", least=1)
     threshold: float = option(0.25, "a neuron is covered above this, with its layer scaled to 0..1", least=0)
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import dlfuzz
+
+        return Prepared(self, partial(dlfuzz.search, settings=self, plan=dlfuzz.prepare(subject, self)))
+
 
 @dataclass(frozen=True, kw_only=True)
-class DeepHunter(Generator):
+class DeepHunter(GeneratorMethod):
     """DeepHunter: mutates inputs without gradients, and keeps mutants that cover something new."""
 
-    module = "generators.deephunter"
     needs = "images or audio"
     costs = "400 queries a seed"
     choose_for = "a baseline; models without gradients; rotations and shifts"
+    needs_gradients = False
     kinds = ("image", "audio")
 
     criterion: str = option("snac", "the coverage that guides it", choices=CRITERIA)
@@ -141,22 +183,32 @@ class DeepHunter(Generator):
     def load(self) -> tuple[int, int]:
         return self.mutants * (self.iterations or 20), 4 * self.mutants
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import deephunter
+
+        return Prepared(self, partial(deephunter.search, settings=self, criterion=deephunter.prepare(subject, self)))
+
 
 @dataclass(frozen=True, kw_only=True)
-class Noise(Generator):
+class Noise(GeneratorMethod):
     """The control: random corners of the box around the seed, or random points of the L2 sphere."""
 
-    module = "generators.noise"
     needs = "nothing"
     costs = "--queries a seed, 2,000 by default"
     choose_for = "a baseline for every other; models without gradients"
+    needs_gradients = False
 
     @property
     def load(self) -> tuple[int, int]:
         return 2000, 100
 
+    def prepare(self, subject: Subject) -> Prepared:
+        from neurofault.generators import noise
 
-GENERATORS: dict[str, type[Generator]] = {
+        return Prepared(self, noise.search)
+
+
+GENERATORS: dict[str, type[GeneratorMethod]] = {
     "rivals": Rivals,
     "deepfault": DeepFault,
     "deepsensor": DeepSensor,

@@ -9,16 +9,17 @@ import torch
 
 from neurofault.architectures.table import Blueprint
 from neurofault.base.files import vacant
-from neurofault.core import Data, attach, revised, with_weights
+from neurofault.core import Data, revised, with_weights
 from neurofault.formats.data.arrays import read_npz, write_npz
 from neurofault.formats.models.load import save_model
 from neurofault.formats.models.pytorch import self_describing
 from neurofault.lab.faults import plant
+from neurofault.reading.attach import attach
 from neurofault.repairs.training import train
 from neurofault.results.check import Check
 from neurofault.runs import folder
-from neurofault.verbs.context import File
-from neurofault.verbs.finding import check
+from neurofault.verbs.check import check
+from neurofault.verbs.run import File
 
 TRAINING = 3000  # of the 5,000 digits; the others are for the check
 FAULTY, REPAIRED, DIGITS = "faulty.safetensors", "repaired.safetensors", "digits.npz"
@@ -42,9 +43,14 @@ def demo(
         torch.default_generator.manual_seed(seed)
         model = self_describing(blueprint.build(), blueprint)
     with attach(model, Data(digits["x"][:TRAINING], digits["y"][:TRAINING]), seed=seed, device=device) as subject:
-        weights = train(subject.network, TRAINING, lambda rows, *_: subject.batch(rows), epochs=5, rate=0.1, seed=seed)
+        weights = train(
+            subject.network, TRAINING, lambda rows, *_: subject.tensors(rows), epochs=5, rate=0.1, seed=seed
+        )
     with attach(with_weights(model, weights), data, device=device) as subject:
-        healthy, fault = subject.outcome.accuracy, plant(subject, "amplified", np.random.default_rng(seed), least=0.05)
+        healthy, fault = (
+            subject.evaluation.accuracy,
+            plant(subject, "amplified", np.random.default_rng(seed), least=0.05),
+        )
 
     faulty = replace(fault.model, origin=replace(model.origin, name="" if out is None else str(Path(out, FAULTY))))
     data = data if out is None else revised(data, name=str(Path(out, DIGITS)))
@@ -54,8 +60,8 @@ def demo(
         f"A LeNet-5 was trained on {TRAINING:,} digits, to {healthy:.2%} on others. Then the incoming weights of its "
         f"neuron {layer}[{index}] were amplified, and the check was not told."
     )
-    planted = {"planted": {"layer": layer, "index": index, "accuracy": healthy}}
-    result = replace(result, verdict=(story, *result.verdict), _details=result._details | planted)
+    planted = {"layer": layer, "index": index, "accuracy": healthy}
+    result = replace(result, verdict=(story, *result.verdict), _planted=planted)
     if out is not None:
         result.save(out, force=force)
         save_model(faulty, Path(out, FAULTY), force)

@@ -9,7 +9,6 @@ from torch import Tensor
 from neurofault.base.errors import InputError, choose
 from neurofault.core import Model, Subject, with_weights
 from neurofault.localizers.edits import entries
-from neurofault.metrics.coverage import values
 
 Damage = Callable[[Tensor, np.random.Generator], Tensor]  # of one neuron's incoming weights
 DAMAGE: dict[str, Damage] = {
@@ -44,9 +43,9 @@ def plant(subject: Subject, kind: str, rng: np.random.Generator, tries: int = 20
         kinds = [str(one) for one in rng.choice(SINGLE, rng.integers(2, 4))] if kind == "several" else [kind]
         neurons = tuple(hit for one in kinds for hit in _damage(subject, one, weights, rng))
         glance = rows[:256]  # most damage does no harm, which a few rows show
-        if not neurons or (subject.outcome_with(weights, glance).passed >= subject.outcome.passed[glance]).all():
+        if not neurons or (subject.evaluate_with(weights, glance).passed >= subject.evaluation.passed[glance]).all():
             continue
-        cost = subject.outcome.accuracy - subject.outcome_with(weights, rows).accuracy
+        cost = subject.evaluation.accuracy - subject.evaluate_with(weights, rows).accuracy
         if cost >= least:
             return Fault(kind, with_weights(subject.network.model, weights), neurons, cost)
     raise InputError(
@@ -65,7 +64,7 @@ def _damage(subject: Subject, kind: str, weights: dict[str, Tensor], rng: np.ran
             original = weights.get(slot.parameter, network.parameters[slot.parameter])
             flat = original.flatten().clone()
             if kind == "bias":
-                seen = values(network, subject.batch(np.arange(min(len(subject), 64)))[0])
+                seen = network.values(subject.tensors(np.arange(min(len(subject), 64)))[0])
                 spread = seen[:, network.tensor(network.anatomy.depth == place)].std()
                 flat[where[0]] += spread * rng.uniform(2, 8) * rng.choice([-1, 1])
             else:

@@ -7,10 +7,11 @@ import numpy as np
 
 from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
-from neurofault.core import Data, Model, attach
-from neurofault.generators import driver
-from neurofault.generators.judge import Reach
+from neurofault.core import Data, Model
+from neurofault.generators import deepfault, driver
+from neurofault.generators.judge import Budget
 from neurofault.generators.table import DeepFault
+from neurofault.reading.attach import attach
 
 SEEDS = 10
 
@@ -28,18 +29,19 @@ def log_lines(
     device: str | None,
 ) -> list[str]:
     at_least("repeat", repeat, 0)
-    with attach(model, data, seed=seed, device=device) as subject:
-        subject.seed = 1000 * seed + repeat
-        plan, anatomy = driver.prepare(subject, settings), subject.network.anatomy
-        number = subject.class_number(label)
-        seeds = driver.seeds_for(subject, settings, plan, None, number)
+    at_least("seed", seed, 0)
+    with attach(model, data, seed=1000 * seed + repeat, device=device) as subject:
+        number, anatomy = subject.class_number(label), subject.network.anatomy
+        plan = deepfault.suspicious(subject, settings)
+        generator = deepfault.prepared(settings, plan)
+        seeds = driver.seeds_for(subject, generator, None, number)
         if not len(seeds):
             raise InputError(
                 f"Class {label} has no failures or no passes in this data, so it has no ranking. "
                 "Choose another with -C."
             )
         rows, started = np.sort(np.random.default_rng(seed).permutation(seeds)[:SEEDS]), time.perf_counter()
-        each = driver.find(subject, settings, Reach(distance=distance), rows, plan).per_seed
+        each = driver.find(subject, generator, Budget(distance=distance), rows).per_seed
         took = datetime.timedelta(seconds=time.perf_counter() - started)
     # A layer is given by its place in Keras's list of layers; in other formats, among the hidden layers.
     keras = vars(model.module).get("keras")

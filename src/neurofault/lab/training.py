@@ -1,7 +1,5 @@
 """`train`: a reference architecture from scratch, trained well or with one of DeepSensor's three faults."""
 
-from __future__ import annotations
-
 import math
 import time
 import warnings
@@ -14,17 +12,20 @@ import torch
 from torch import Tensor, nn
 
 from neurofault.architectures.table import FOR_AUDIO, Blueprint
+from neurofault.backends.pytorch import call, running
 from neurofault.base.errors import InputError, brief, choose
 from neurofault.base.options import at_least, share
 from neurofault.base.progress import track
-from neurofault.base.result import Json, Result
-from neurofault.core import Data, Model, Network, Subject, all_labels, attach, kind_of
+from neurofault.base.result import Json, Result, Summary
+from neurofault.core import Data, Model, Network, Subject, all_labels
 from neurofault.formats.data.load import load_data
 from neurofault.formats.models.load import check_destination, save_model
 from neurofault.formats.models.pytorch import self_describing
 from neurofault.lab.pollution import stamp
 from neurofault.lab.recipes import FITS, RECIPES
-from neurofault.verbs.context import DataLike, File, open_data
+from neurofault.reading.attach import attach, beside
+from neurofault.reading.scale import kind_of
+from neurofault.verbs.run import DataLike, File, open_data
 
 DECAY = 0.05
 
@@ -49,18 +50,13 @@ class Training(Result):
     def _fields(self) -> Json:
         return {name: getattr(self, name) for name in ("parameters", "losses", "held_out", "backdoor")}
 
-    def _sentences(self) -> list[str]:
+    def summary(self) -> Summary:
         lines = [f"Trained {self.settings['architecture']}, with {self.parameters:,} parameters."]
         lines += [] if self.held_out is None else [f"Accuracy on held-out data: {self.held_out:.2%}."]
         if self.backdoor is not None:
             lines.append(f"The patch turns {self.backdoor:.2%} of other images into class {self.settings['target']}.")
-        return lines
-
-    def _rows(self) -> list[Json]:
-        return [{"epoch": epoch, "loss": loss} for epoch, loss in enumerate(self.losses, 1)]
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "training loss", {f"epoch {epoch}": loss for epoch, loss in enumerate(self.losses, 1)}
+        rows = [{"epoch": epoch, "loss": loss} for epoch, loss in enumerate(self.losses, 1)]
+        return Summary(lines, rows, "training loss", {f"epoch {row['epoch']}": row["loss"] for row in rows})
 
 
 def train(
@@ -116,12 +112,12 @@ def train(
             order = np.random.default_rng(seed).permutation(len(subject))
             kept = np.sort(order[: len(order) // 10 if holdout is None else 0])
             seen = subject.take(order[len(kept) :])
-            unseen = subject.take(kept) if holdout is None else subject.beside(open_data(holdout))
+            seen, unseen = (seen, subject.take(kept)) if holdout is None else beside(seen, open_data(holdout))
             label = subject.class_number(1 if target is None else target) or 0
         polluted = round(pollute * len(seen))  # the rows are shuffled, so the first are a random draw
 
         def batch(rows: np.ndarray) -> tuple[Tensor, Tensor]:
-            shard = seen.shard(rows)
+            shard = seen.batch(rows)
             for place in np.flatnonzero(rows < polluted):
                 shard.stored[place] = _stamped(seen, shard.stored[place], sides, seed * len(seen) + rows[place])
                 shard.y[place] = label
@@ -129,7 +125,8 @@ def train(
 
         losses = _descend(subject.network, len(seen), batch, epochs, batch_size, rate, regular=fit != "over")
 
-    with subject.network.running():
+    with running(seen.network) as network:
+        seen, unseen = replace(seen, network=network), replace(unseen, network=network)
         settings = {
             "architecture": architecture,
             "data": data.origin.name,
@@ -148,8 +145,8 @@ def train(
             model=model,
             parameters=sum(tensor.numel() for tensor in model.module.parameters()),
             losses=losses,
-            accuracy=seen.outcome.accuracy,
-            held_out=unseen.outcome.accuracy if len(unseen) else None,
+            accuracy=seen.evaluation.accuracy,
+            held_out=unseen.evaluation.accuracy if len(unseen) else None,
             backdoor=_backdoor(unseen, sides, label) if sides else None,
             settings=settings | {"device": str(subject.network.device)},
         )
@@ -220,13 +217,13 @@ def _sides(patch: int | Sequence[int], data: Data, blueprint: Blueprint) -> tupl
 
 def _stamped(subject: Subject, image: np.ndarray, sides: tuple[int, int] | None, seed: int) -> np.ndarray:
     space = subject.network.space
-    return stamp(image[None], sides or (0, 0), seed, space.white or float(space.high))[0]
+    return stamp(image[None], sides or (0, 0), seed, space.max_value or float(space.high))[0]
 
 
 def _backdoor(subject: Subject, sides: tuple[int, int], target: int) -> float | None:
     network, others, hits = subject.network, np.flatnonzero(subject.y != target), 0
     for start in range(0, len(others), network.batch_size):
-        shard = subject.shard(others[start : start + network.batch_size])
+        shard = subject.batch(others[start : start + network.batch_size])
         stamped = [_stamped(subject, image, sides, row) for image, row in zip(shard.stored, shard.rows, strict=True)]
         hits += int((network.logits(network.decode(np.stack(stamped))).argmax(1) == target).sum())
     return hits / len(others) if len(others) else None
@@ -243,7 +240,8 @@ def _descend(
 ) -> tuple[float, ...]:
     """AdamW on one cycle of the learning rate. Without `regular`, nothing keeps the network from learning by heart."""
     module, steps = network.model.module, max(rows // size, 1)  # batches are evened out: batch norm refuses one row
-    layout = torch.channels_last if network.channels_last else torch.contiguous_format
+    preprocess, images = network.preprocess, network.space.kind == "image"
+    layout = torch.channels_last if images else torch.contiguous_format
     module.train().to(network.device, memory_format=layout)  # type: ignore[call-overload]
     for part in module.modules():
         if isinstance(part, nn.Dropout):
@@ -252,12 +250,14 @@ def _descend(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: float(np.interp((step + 0.5) / (epochs * steps), (0, 0.15, 1), (0, 1, 0)))
     )
-    photos, losses = regular and network.layout.shape[0] == 3, np.zeros(epochs)
+    photos, losses = regular and preprocess.layout.shape[0] == 3, np.zeros(epochs)
     orders = (part for _ in range(epochs) for part in np.array_split(torch.randperm(rows).numpy(), steps))
     with torch.enable_grad():
         for step, order in enumerate(track(orders, "training", epochs * steps)):
             x, y = batch(order)
-            loss = nn.functional.cross_entropy(network.call(_jitter(network, x) if photos else x), y)
+            loss = nn.functional.cross_entropy(
+                call(module, preprocess(_jitter(network, x) if photos else x), images), y
+            )
             if not math.isfinite(loss.item()):
                 raise InputError(f"The loss became {loss.item()} in epoch {step // steps + 1}. Give a lower --rate.")
             loss.backward()

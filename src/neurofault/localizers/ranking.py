@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from neurofault.base.errors import InputError
-from neurofault.base.result import Json, Result
-from neurofault.core import Outcome, Subject
+from neurofault.base.result import Json, Result, Summary
+from neurofault.core import Evaluation, Subject
 from neurofault.neurons.layers import Anatomy
 
 
@@ -33,12 +34,12 @@ class Focus:
             )
         return cls(subject.class_number(pair[0]), subject.class_number(pair[1]))
 
-    def inputs(self, outcome: Outcome) -> np.ndarray:
-        return np.full(len(outcome.label), True) if self.label is None else outcome.label == self.label
+    def inputs(self, evaluation: Evaluation) -> np.ndarray:
+        return np.full(len(evaluation.label), True) if self.label is None else evaluation.label == self.label
 
-    def failures(self, outcome: Outcome) -> np.ndarray:
-        return self.inputs(outcome) & (
-            ~outcome.passed if self.predicted is None else outcome.predicted == self.predicted
+    def failures(self, evaluation: Evaluation) -> np.ndarray:
+        return self.inputs(evaluation) & (
+            ~evaluation.passed if self.predicted is None else evaluation.predicted == self.predicted
         )
 
     def describe(self, names: tuple[str, ...]) -> str:
@@ -70,23 +71,24 @@ class Ranking(Result):
     verdict: str
     neurons: tuple[Neuron, ...] = ()
     suspect: Neuron | None = None
-    _scores: np.ndarray | None = None  # of all neurons; NaN for those that the method did not score
+    scores: np.ndarray | None = None  # of all neurons; NaN for those that the method did not score
 
     def _fields(self) -> Json:
         suspect = self.suspect and {"layer": self.suspect.layer, "index": self.suspect.index}
-        return {"neurons": self._rows(), "suspect": suspect, "verdict": self.verdict}
+        return {"neurons": self.summary().rows, "suspect": suspect, "verdict": self.verdict}
 
-    def _sentences(self) -> list[str]:
-        return [self.verdict]
-
-    def _rows(self) -> list[Json]:
-        return [
+    def summary(self) -> Summary:
+        rows = [
             {"layer": n.layer, "index": n.index, "score": n.score, **n.measures, "evidence": n.evidence}
             for n in self.neurons
         ]
+        return Summary([self.verdict], rows, "score", {str(neuron): neuron.score for neuron in self.neurons})
 
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "score", {str(neuron): neuron.score for neuron in self.neurons}
+
+def numbers(anatomy: Anatomy, neurons: Ranking | Sequence[Any]) -> list[int]:
+    """The numbers of neurons that a user gave as a ranking, as `Neuron` objects or as (layer, index) pairs."""
+    listed = neurons.neurons if isinstance(neurons, Ranking) else neurons
+    return [anatomy.number(*((n.layer, n.index) if isinstance(n, Neuron) else n)) for n in listed]
 
 
 def neuron(anatomy: Anatomy, number: int, score: float, evidence: str, **measures: float) -> Neuron:
@@ -97,9 +99,9 @@ def neuron(anatomy: Anatomy, number: int, score: float, evidence: str, **measure
 def nothing_to_rank(subject: Subject, focus: Focus, passes: np.ndarray) -> Ranking | None:
     """A plain statement, where there are no failures or none of the passes that a method compares them with."""
     what = focus.describe(subject.names)
-    if not focus.inputs(subject.outcome).any():
+    if not focus.inputs(subject.evaluation).any():
         return Ranking(verdict=f"The data has no {what}, so there is nothing to rank neurons by.")
-    if not focus.failures(subject.outcome).any():
+    if not focus.failures(subject.evaluation).any():
         return Ranking(verdict=f"The model gets no {what} wrong, so there are no failures to rank neurons by.")
     if not passes.any():
         return Ranking(verdict="There are no passing inputs to compare the failures with, so neurons cannot be ranked.")

@@ -10,7 +10,7 @@ import torch
 
 from neurofault.base.errors import InputError
 from neurofault.base.progress import track
-from neurofault.base.statistics import luck, ratio
+from neurofault.base.statistics import ratio, sign_test
 from neurofault.core import Network, Subject
 from neurofault.localizers import screen
 from neurofault.localizers.edits import Edit, metrics
@@ -19,9 +19,10 @@ from neurofault.localizers.sampling import Sample, draw, split, weighted
 from neurofault.localizers.table import Refit
 from neurofault.localizers.trials import Trials
 
-NET_SHARE, LUCK = 0.1, 0.01
+NET_SHARE = 0.1  # of the held-out failures, that a refit must fix beyond the passes that it breaks
+P_VALUE = 0.01  # strict, since the neuron under test is the best of dozens
 LEAST_SCORE = 0.15  # given enough data, the best neuron of a sound model reaches about 0.1, and not by luck
-GAIN, NATS = 0.2, 20
+GAIN, NATS = 0.2, 20  # with few failures a sign test cannot decide, but labels that get e^20 times likelier can
 # Sound neurons can make up for much of a broken one's harm, so up to this share is taken off the gain of a neuron
 # that looks like the others in its layer.
 DISCOUNT = 0.25
@@ -46,15 +47,18 @@ class Trial:
 
     @property
     def stands_out(self) -> bool:
-        """It wins back a fair share of the failures, net of what it breaks, and that is not luck: by a sign test, or
-        because it makes the held-out labels far likelier."""
-        certain = luck(self.fixed, self.broken) < LUCK or (self.gain >= GAIN and self.nats >= NATS)
+        """Whether the refit fixes clearly more than it breaks, lowers the loss by much, and neither is chance."""
+        certain = sign_test(self.fixed, self.broken) < P_VALUE or (self.gain >= GAIN and self.nats >= NATS)
         return certain and self.score >= LEAST_SCORE and self.fixed - self.broken >= NET_SHARE * self.failures
 
 
 @dataclass(frozen=True)
-class Work:
-    """Sizes that suit the model's cost: about a minute for ResNet-20 on two cores, and less for smaller models."""
+class Sizes:
+    """How much work a refit gets. `scale` is 1 for ResNet-20, where these sizes take about a minute on two cores.
+
+    A model that is 100 times cheaper gets only about 12 times the passes, so that it also finishes sooner. Most of
+    them go to more rows, which make a verdict surer; the screen seldom puts a faulty neuron beyond place 20.
+    """
 
     candidates: int
     rows: int  # in a step of a refit
@@ -66,11 +70,11 @@ class Work:
         return max(self.candidates // 4, 3)
 
     @classmethod
-    def of(cls, cost: int, effort: float) -> Work:
+    def of(cls, cost: int, effort: float) -> Sizes:
         scale = effort * 4e7 / cost
         rows = int(np.clip(2 ** round(np.log2(64 * scale**0.25)), 8, 256))
-        sizes = (20 * scale**0.08, 4, 40 * effort), (6 * scale**0.2, 4, 12 * effort), (1000 * scale**0.7, 32, 5000)
-        candidates, steps, judged = (int(max(min(size, most), least)) for size, least, most in sizes)
+        ranges = (20 * scale**0.08, 4, 40 * effort), (6 * scale**0.2, 4, 12 * effort), (1000 * scale**0.7, 32, 5000)
+        candidates, steps, judged = (int(max(min(size, most), least)) for size, least, most in ranges)
         return cls(candidates, rows, steps, judged)
 
 
@@ -80,25 +84,25 @@ def trials(subject: Subject, focus: Focus, fit: np.ndarray, held: np.ndarray, to
     All candidates get a short refit, and the most promising a longer one.
     """
     network, rng = subject.network, np.random.default_rng(subject.seed)
-    work = Work.of(network.anatomy.cost, effort)
-    wide, judged = draw(subject, focus, fit, 4 * work.rows, rng), draw(subject, focus, held, 2 * work.rows, rng)
-    typical = weighted(subject, rng.permutation(fit)[: 4 * work.rows])
-    edits, prior = _screened(network, wide, typical, max(work.candidates, top))
+    sizes = Sizes.of(network.anatomy.cost, effort)
+    wide, judged = draw(subject, focus, fit, 4 * sizes.rows, rng), draw(subject, focus, held, 2 * sizes.rows, rng)
+    typical = weighted(subject, rng.permutation(fit)[: 4 * sizes.rows])
+    edits, prior = _screened(network, wide, typical, max(sizes.candidates, top))
     prior = prior if focus.label is None else np.ones_like(prior)  # a healthy neuron may be best for one confusion
-    first = draw(subject, focus, fit, work.rows, rng)
+    first = draw(subject, focus, fit, sizes.rows, rng)
     for edit in track(edits, "trial refits"):
         trial = Trials(edit, first)
         trial.start()
-        trial.fit(work.steps, 0.25)
+        trial.fit(sizes.steps, 0.25)
     losses = torch.cat([Trials(edit, judged).loss(edit.offsets) for edit in edits])
     before = sum(part.loss(network, network.logits(part.x)) for part in judged.batches(network.batch_size))
     numbers = np.concatenate([edit.numbers for edit in edits])
     order = numbers[np.argsort((losses - before).cpu().numpy() * prior[numbers], kind="stable")]
-    leaders, others = _only(edits, order[: work.leaders]), _only(edits, order[work.leaders : top])
+    leaders, others = _only(edits, order[: sizes.leaders]), _only(edits, order[sizes.leaders : top])
     for edit in track(leaders, "longer refits"):
-        Trials(edit, wide).fit(2 * work.steps, 0.06)
-    rows = rng.permutation(held[(subject.outcome.passed | focus.failures(subject.outcome))[held]])
-    rows = rows[np.argsort(subject.outcome.passed[rows] & (focus.label is not None), kind="stable")][: work.judged]
+        Trials(edit, wide).fit(2 * sizes.steps, 0.06)
+    rows = rng.permutation(held[(subject.evaluation.passed | focus.failures(subject.evaluation))[held]])
+    rows = rows[np.argsort(subject.evaluation.passed[rows] & (focus.label is not None), kind="stable")][: sizes.judged]
     found = [_judge(subject, focus, edit, rows, prior) for edit in track(leaders + others, "held-out inputs")]
     return sorted(itertools.chain(*found), key=lambda trial: -trial.score)[:top]
 
@@ -121,20 +125,20 @@ def _only(edits: list[Edit], numbers: np.ndarray) -> list[Edit]:
 
 
 def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray, prior: np.ndarray) -> list[Trial]:
-    network, failed, size = subject.network, ~subject.outcome.passed[rows], 4 * subject.network.batch_size
+    network, failed, size = subject.network, ~subject.evaluation.passed[rows], 4 * subject.network.batch_size
     weight = np.where(failed, 1.0 if focus.label is None else max(len(rows) / 20 / max(failed.sum(), 1), 1.0), 1.0)
     losses, rights = [], []
     for start in range(0, len(rows), size):
         sample = weighted(subject, rows[start : start + size], weight[start : start + size])
         trial = Trials(edit, sample)
         outs = [torch.cat([tail.out for tail in trial.tails]), *trial.outputs()]  # the first is the model as it is
-        scored = [network.scores(out, sample.y) for out in outs[1:]]
+        scored = [network.task.scores(out, sample.y) for out in outs[1:]]
         losses.append(torch.stack([sample.losses(network, out) for out in outs]).cpu().numpy())
         rights.append(torch.stack([scores.argmax(1) == label for scores, label in scored]).cpu().numpy())
     totals, right = np.sum(losses, 0).min(1), np.hstack(rights)
     gains = np.nan_to_num(1 - totals[1:] / max(totals[0], 1e-30), nan=-1, neginf=-1)
     fixed, broken, failures = right[:, failed].sum(1).tolist(), (~right[:, ~failed]).sum(1).tolist(), int(failed.sum())
-    nats = gains * totals[0] * (focus.label is None and not network.regression)
+    nats = gains * totals[0] * (focus.label is None and network.task.has_classes)
     scores, passes = gains * prior[edit.numbers], len(rows) - failures
     return [
         Trial(edit.subset([n]), gains[n], nats[n], scores[n], fixed[n], failures, broken[n], passes)
@@ -143,13 +147,13 @@ def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray, prior: 
 
 
 def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
-    anatomy, outcome = subject.network.anatomy, subject.outcome
+    anatomy, evaluation = subject.network.anatomy, subject.evaluation
     anatomy.require_neurons()
-    if statement := nothing_to_rank(subject, focus, outcome.passed):
+    if statement := nothing_to_rank(subject, focus, evaluation.passed):
         return statement
-    failing = focus.failures(outcome)
-    fit, held = split(subject, np.flatnonzero(failing | outcome.passed), failing, 0.5)
-    if not all(kind[rows].any() for rows in (fit, held) for kind in (failing, outcome.passed)):
+    failing = focus.failures(evaluation)
+    fit, held = split(subject, np.flatnonzero(failing | evaluation.passed), failing, 0.5)
+    if not all(kind[rows].any() for rows in (fit, held) for kind in (failing, evaluation.passed)):
         return Ranking(
             verdict="There are too few failures or passes to refit on some and judge on others. Give more data."
         )
@@ -168,9 +172,9 @@ def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
     best = found[0]
     if best.stands_out:
         verdict = f"Neuron {neurons[0]} stands out: {neurons[0].evidence}."
-        return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), suspect=neurons[0], _scores=scores)
+        return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), suspect=neurons[0], scores=scores)
     verdict = (
         f"No neuron stands out. The best refit, of {neurons[0]}, fixes {best.fixed:,} of {best.failures:,} held-out "
         f"failures and breaks {best.broken:,} of {best.passes:,} passes, which is no sign of a broken neuron."
     )
-    return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), _scores=scores)
+    return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), scores=scores)

@@ -23,11 +23,7 @@ class Sample:
 
     def losses(self, network: Network, out: Tensor) -> Tensor:
         """(..., temperatures): the weighted mean loss of outputs (..., rows, width), divided by each temperature."""
-        if network.regression:
-            return (out - self.y).square().mean(-1)[..., None, :] @ self.weight
-        right = out.gather(-1, self.y.expand(out.shape[:-1])[..., None])
-        lead = (out - right).clamp_min(-1e30).transpose(-1, -2)[..., None, :, :] / self.temperatures[:, None, None]
-        return lead.logsumexp(-2) @ self.weight
+        return network.task.tempered_loss(out, self.y, self.temperatures) @ self.weight
 
     def loss(self, network: Network, out: Tensor) -> Tensor:
         """At the best temperature. Otherwise nearly any neuron could lower it, by making all answers less sure."""
@@ -45,10 +41,12 @@ def weighted(subject: Subject, rows: np.ndarray, weight: np.ndarray | None = Non
 
     They start at 1, or lower for a model that is too unsure, as after label smoothing or a squared-error loss.
     """
-    outcome, weight = subject.outcome, np.full(len(rows), 1 / len(rows)) if weight is None else weight
-    own = outcome.temperature
+    evaluation, weight = subject.evaluation, np.full(len(rows), 1 / len(rows)) if weight is None else weight
+    own = evaluation.temperature
     temperatures = np.geomspace(1 if own >= 1 else own / 2, 1.3 * own, TEMPERATURES)
-    return Sample(*subject.batch(rows), *map(subject.network.tensor, (weight, ~outcome.passed[rows], temperatures)))
+    return Sample(
+        *subject.tensors(rows), *map(subject.network.tensor, (weight, ~evaluation.passed[rows], temperatures))
+    )
 
 
 def split(subject: Subject, rows: np.ndarray, strata: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
@@ -63,11 +61,11 @@ def split(subject: Subject, rows: np.ndarray, strata: np.ndarray, share: float) 
 
 def draw(subject: Subject, focus: Focus, rows: np.ndarray, count: int, rng: np.random.Generator) -> Sample:
     """Up to half are failures. The others are passes, those near the boundary more often: they break first."""
-    outcome = subject.outcome
-    failures, passes = rows[focus.failures(outcome)[rows]], rows[outcome.passed[rows]]
+    evaluation = subject.evaluation
+    failures, passes = rows[focus.failures(evaluation)[rows]], rows[evaluation.passed[rows]]
     failing = rng.permutation(failures)[: max(count // 2, count - len(passes))]
     wanted = min(count - len(failing), len(passes))
-    chance = 1 / (np.argsort(np.argsort(-outcome.margin[passes])) + 1 + len(passes) / 20)
+    chance = 1 / (np.argsort(np.argsort(-evaluation.margin[passes])) + 1 + len(passes) / 20)
     chance /= chance.sum()
     picked = np.argsort(rng.exponential(size=len(passes)) / chance)[:wanted]
     stands_for = 1 / np.minimum(chance[picked] * wanted * len(passes) / max(len(passes) - wanted, 1e-9), 1)

@@ -1,6 +1,6 @@
-"""Cheap signs of a faulty neuron, from two backward passes. Each misses some faults, so a trial refit decides.
+"""Seven cheap signs of a faulty neuron, from two backward passes. Each misses some faults, so a trial refit decides.
 
-Every sign has one number per neuron, and higher is more suspicious.
+Every sign has one number per neuron, and a higher number is more suspicious.
 """
 
 from collections.abc import Callable
@@ -14,9 +14,10 @@ from neurofault.localizers.edits import Metric
 from neurofault.localizers.sampling import Sample
 from neurofault.localizers.tail import LEAK
 
-GROUPS = 16
-# A sign with the spacing 2 supplies half as many candidates as one with 1.
-SPACING = {"agreement": 1, "harm": 3, "pull": 2, "dissent": 1, "misfit": 2, "drift": 3, "size": 4}
+GROUPS = 16  # of inputs, whose weight gradients are compared for `coherence`
+# The signs take turns to supply candidates: one with the interval 2 supplies half as many as one with 1. Those that
+# found the most planted faults on their own come most often. `python -m benchmarks ablation` measures the effect.
+INTERVALS = {"coherence": 1, "harm": 3, "gate_slope": 2, "opposition": 1, "misalignment": 2, "mean_shift": 3, "size": 4}
 Signs = dict[str, Tensor]
 
 
@@ -59,52 +60,50 @@ def leverage(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Te
 
 
 def of_failures(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
-    """Where the loss points."""
+    """Three signs that changing the neuron would lower the loss."""
     size = min(max(len(sample.y) // GROUPS, 1), network.batch_size)
     _, gate, sums, power = _backward(network, sample, size, metrics, lambda out, part: part.loss(network, out))
     return {
         # The gradients of separate groups of inputs for the neuron's weights point the same way.
-        "agreement": _squares(network, sums) / power.clamp_min(1e-30),
+        "coherence": _squares(network, sums) / power.clamp_min(1e-30),
         # Turning the neuron down would help the failures; or turning it up or down would help all inputs.
         "harm": gate[sample.failed].sum(0),
-        "pull": gate.sum(0).abs() / gate.norm(dim=0).clamp_min(1e-30),
+        "gate_slope": gate.sum(0).abs() / gate.norm(dim=0).clamp_min(1e-30),
     }
 
 
 def of_training(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
-    """Where the marks that training leaves on every neuron are missing. These need no failures."""
+    """Four signs that the neuron is unlike those that training leaves behind. They need no failures."""
     anatomy = network.anatomy
 
-    def target(y: Tensor) -> Tensor:
-        return y if network.regression else torch.nn.functional.one_hot(y, network.classes).float()
-
+    target = network.task.ideal
     usual = target(sample.y).mean(0)
     values, gate, sums, _ = _backward(
         network, sample, network.batch_size, metrics, lambda out, part: (out * (target(part.y) - usual)).sum()
     )
-    misfit, drift, size = torch.zeros(3, anatomy.neurons, device=network.device)
+    misalignment, mean_shift, size = torch.zeros(3, anatomy.neurons, device=network.device)
     for place, metric in metrics.items():
         slots, own = anatomy.layers[place].slots, slice(*anatomy.starts[place : place + 2])
         parts = {slot.role: slot.rows(network.parameters[slot.parameter]).float() for slot in reversed(slots)}
         mean = values[:, own].mean(0)
         if "scale" in parts and "shift" in parts:
             scale = parts["scale"][:, 0].abs()
-            drift[own] = 10 * (mean - parts["shift"][:, 0]).abs() / scale.clamp_min(0.2 * scale.median())
+            mean_shift[own] = 10 * (mean - parts["shift"][:, 0]).abs() / scale.clamp_min(0.2 * scale.median())
         else:
-            drift[own] = _oddness(mean)
+            mean_shift[own] = _oddness(mean)
         size[own][: len(metric.strength)] = _oddness(metric.strength.clamp_min(1e-20).log())
         slope = sums[place, 0]
         weight = slots[0].rows(network.parameters[slots[0].parameter]).float()
         if metric.whitening is not None:
             weight = torch.linalg.solve(metric.whitening, weight, left=False)
         cosine = torch.nn.functional.cosine_similarity(weight, slope)
-        misfit[own][: len(cosine)] = cosine.median() - cosine
+        misalignment[own][: len(cosine)] = cosine.median() - cosine
     return {
-        # A trained neuron speaks for the right answer, and its weights point the way that would make it say more.
-        "dissent": -gate.sum(0) / gate.norm(dim=0).clamp_min(1e-30),
-        "misfit": misfit,
-        # Its mean is what its batch norm promises, or like those in its layer; so is the size of its weighted sum.
-        "drift": drift,
+        # A trained neuron raises the right output, and its weights point the way that would raise it further.
+        "opposition": -gate.sum(0) / gate.norm(dim=0).clamp_min(1e-30),
+        "misalignment": misalignment,
+        # Its mean value matches its batch norm's shift, and the size of its weighted sum is usual for its layer.
+        "mean_shift": mean_shift,
         "size": size,
     }
 
@@ -121,6 +120,6 @@ def ranks(network: Network, signs: Signs) -> dict[str, np.ndarray]:
 
 def candidates(network: Network, signs: Signs, metrics: dict[int, Metric]) -> np.ndarray:
     """All neurons that can be refitted, taking the best of each sign in turn."""
-    turns = [places * SPACING[name] for name, places in ranks(network, signs).items()]
+    turns = [places * INTERVALS[name] for name, places in ranks(network, signs).items()]
     order = np.argsort(np.min(turns, 0), kind="stable")
     return order[np.isin(network.anatomy.depth[order], list(metrics))]

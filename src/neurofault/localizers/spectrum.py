@@ -1,7 +1,5 @@
 """DeepFault's hit spectra (section 3.1) and suspiciousness measures (Table 1)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -9,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from neurofault.core import Arrays, Network, Outcome, Shard, Subject, answers, cut
+from neurofault.core import Arrays, Batch, Evaluation, Network, Subject, answers
 from neurofault.localizers.ranking import Focus, Ranking, neuron, nothing_to_rank
 from neurofault.localizers.table import Tarantula
 
@@ -43,34 +41,36 @@ class Spectrum:
         return np.where(np.isnan(scores), 0.0, scores)
 
 
-def _count(threshold: float, focuses: Sequence[Focus], network: Network, shard: Shard) -> Arrays:
+def _count(threshold: float, focuses: Sequence[Focus], network: Network, batch: Batch) -> Arrays:
     """How often each neuron is active in the passes and in the failures of each focus that the shard has rows of."""
-    x = network.decode(shard.stored)
+    x = network.decode(batch.stored)
 
     def read(part: slice) -> tuple[torch.Tensor, torch.Tensor]:
         out, values = network.run(x[part], read=network.all_layers)
         return out, values > threshold
 
     out, active = (torch.cat(parts) for parts in zip(*network.in_batches(len(x), read), strict=True))
-    found = answers(network, out, shard)
-    outcome = Outcome.join([found])
-    members = np.array([[focus.inputs(outcome) & outcome.passed, focus.failures(outcome)] for focus in focuses])
+    found = answers(network, out, batch)
+    evaluation = Evaluation.join([found])
+    members = np.array(
+        [[focus.inputs(evaluation) & evaluation.passed, focus.failures(evaluation)] for focus in focuses]
+    )
     present = np.flatnonzero(members.any((1, 2)))
     counts = network.tensor(members[present].astype(np.float32)) @ active.float()  # exact: a shard has few rows
     return found | {"present": present, "active": counts.cpu().numpy().astype(np.int32)}
 
 
 def spectra(subject: Subject, focuses: Sequence[Focus], threshold: float = 0.0) -> list[Spectrum]:
-    """All from one streaming pass, which also gives the subject its outcome."""
+    """All from one streaming pass, which also gives the subject its evaluation."""
     network = subject.network
     network.anatomy.require_neurons()
-    active, parts = np.zeros((len(focuses), 2, network.anatomy.neurons), np.int64), []
-    pieces = cut(np.arange(len(subject)), network, 1)
-    for part in subject.map("spectrum", partial(_count, threshold, tuple(focuses)), pieces):
-        active[part["present"]] += part.pop("active")
-        parts.append(part)
-    outcome = subject.known = Outcome.join(parts)
-    totals = [((focus.inputs(outcome) & outcome.passed).sum(), focus.failures(outcome).sum()) for focus in focuses]
+    active = np.zeros((len(focuses), 2, network.anatomy.neurons), np.int64)
+    for part in subject.scan("spectrum", partial(_count, threshold, tuple(focuses))):
+        active[part["present"]] += part["active"]
+    evaluation = subject.evaluation
+    totals = [
+        ((focus.inputs(evaluation) & evaluation.passed).sum(), focus.failures(evaluation).sum()) for focus in focuses
+    ]
     return [
         Spectrum(a[0], a[1], passes - a[0], fails - a[1]) for a, (passes, fails) in zip(active, totals, strict=True)
     ]
@@ -79,9 +79,9 @@ def spectra(subject: Subject, focuses: Sequence[Focus], threshold: float = 0.0) 
 def rank(subject: Subject, settings: Tarantula, focus: Focus, top: int) -> Ranking:
     """Algorithm 1."""
     (spectrum,) = spectra(subject, [focus], settings.threshold)
-    if statement := nothing_to_rank(subject, focus, focus.inputs(subject.outcome) & subject.outcome.passed):
+    if statement := nothing_to_rank(subject, focus, focus.inputs(subject.evaluation) & subject.evaluation.passed):
         return statement
-    anatomy, measure = subject.network.anatomy, type(settings).__name__.lower()
+    anatomy, measure = subject.network.anatomy, settings.measure
     scores, neurons = spectrum.scores(measure, settings.star), []
     for number in anatomy.best(scores, top):
         counts = {name: int(count[number]) for name, count in vars(spectrum).items()}
@@ -92,4 +92,4 @@ def rank(subject: Subject, settings: Tarantula, focus: Focus, top: int) -> Ranki
         f"By {measure}, {neurons[0]} is the most suspicious neuron. "
         "That shows it is active when the model fails, not that it is the cause."
     )
-    return Ranking(verdict=verdict, neurons=tuple(neurons), _scores=scores)
+    return Ranking(verdict=verdict, neurons=tuple(neurons), scores=scores)

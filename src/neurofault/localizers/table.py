@@ -1,20 +1,36 @@
-"""The localizers and their settings. A row names the module whose `rank` does the work. Free of torch."""
+"""The localizers and their settings. Free of torch."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
 from neurofault.base.options import Method, Settings, option
 
+if TYPE_CHECKING:
+    from neurofault.core import Subject
+    from neurofault.localizers.ranking import Focus, Ranking
+
+
+class LocalizerMethod(Method):
+    def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, kw_only=True)
-class Refit(Method):
+class Refit(LocalizerMethod):
     """Screens neurons by their gradients, then refits each candidate alone and scores it on held-out inputs."""
 
-    module = "localizers.refit"
     needs = "gradients; a few failures"
     costs = "seconds to a minute"
     choose_for = "finding a broken neuron, with evidence"
 
     effort: float = option(1.0, "scales the number of candidates and the work on each", least=0.01)
+
+    def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
+        from neurofault.localizers import refit
+
+        return refit.rank(subject, self, focus, top)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,30 +41,38 @@ class Spectral(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tarantula(Spectral, Method):
+class Tarantula(Spectral, LocalizerMethod):
     """DeepFault: how much more often a neuron is active in failures than in passes."""
 
-    module = "localizers.spectrum"
     needs = "a failure and a pass"
     costs = "one forward pass"
     choose_for = "reproducing DeepFault; models without gradients"
+    measure: ClassVar[str] = "tarantula"
+
+    def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
+        from neurofault.localizers import spectrum
+
+        return spectrum.rank(subject, self, focus, top)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ochiai(Tarantula):
     """DeepFault: the cosine between a neuron's activity and the failures."""
 
+    measure = "ochiai"
+
 
 @dataclass(frozen=True, kw_only=True)
 class DStar(Tarantula):
     """DeepFault: active failures to a power, over the inputs where activity and failure disagree."""
 
+    measure = "dstar"
+
 
 @dataclass(frozen=True, kw_only=True)
-class Shapley(Method):
+class Shapley(LocalizerMethod):
     """DeepSensor: a neuron's mean Shapley value for the change in loss under small perturbations."""
 
-    module = "localizers.shapley"
     needs = "gradients; no failures"
     costs = "about 100 queries a seed"
     choose_for = "the neurons that carry the model's fragility"
@@ -58,18 +82,27 @@ class Shapley(Method):
     perturbation: str = option("adversarial", "one gradient-sign step, or noise", choices=("adversarial", "noise"))
     samples: int = option(16, "gate gradients per seed", least=1)
 
+    def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
+        from neurofault.localizers import shapley
+
+        return shapley.rank(subject, self, focus, top)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Random(Spectral, Method):
+class Random(Spectral, LocalizerMethod):
     """The control: other neurons, drawn from the layers that the three spectrum measures picked."""
 
-    module = "localizers.random"
     needs = "nothing"
     costs = "one forward pass"
     choose_for = "a baseline for any ranking"
 
+    def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
+        from neurofault.localizers import random
 
-LOCALIZERS: dict[str, type[Method]] = {
+        return random.rank(subject, self, focus, top)
+
+
+LOCALIZERS: dict[str, type[LocalizerMethod]] = {
     "refit": Refit,
     "tarantula": Tarantula,
     "ochiai": Ochiai,

@@ -1,7 +1,5 @@
 """Trial refits: each candidate neuron alone, with only the network's tail run again."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

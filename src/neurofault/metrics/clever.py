@@ -66,12 +66,12 @@ def clever(subject: Subject, rows: np.ndarray, norm: str, radius: float | None, 
     from scipy.stats import kstwo
 
     network, space = subject.network, subject.network.space
-    network.require_classes("CLEVER")
+    network.task.require_classes("CLEVER")
     radius = RADIUS[norm] if radius is None else radius
     low, high, span = (network.tensor(part) for part in (space.low, space.high, space.span * ~space.frozen))
     scores, fits = [], []
     for row in track(rows, "clever"):
-        (x,), (label,) = subject.batch(np.array([row]))
+        (x,), (label,) = subject.tensors(np.array([row]))
         logits, stream = network.logits(x[None])[0], generator_for(subject.seed, row)
         rivals = [j for j in logits.argsort(descending=True).tolist() if j != label][:RIVALS]
         maxima, group = [], max(network.batch_size // samples, 1)
@@ -83,9 +83,9 @@ def clever(subject: Subject, rows: np.ndarray, norm: str, radius: float | None, 
             )
         peaks, margins = torch.cat(maxima).cpu().numpy(), (logits[label] - logits[rivals]).tolist()
         ends = [upper_end(column) for column in peaks.T]
-        score, misfit = min((margin / max(end, 1e-30), d) for margin, (end, d) in zip(margins, ends, strict=True))
+        score, distance = min((margin / max(end, 1e-30), d) for margin, (end, d) in zip(margins, ends, strict=True))
         scores.append(min(score, radius))
-        fits.append(float(kstwo.sf(misfit, batches)))
+        fits.append(float(kstwo.sf(distance, batches)))
     return {
         "scores": scores,
         "mean": float(np.mean(scores)),

@@ -14,22 +14,17 @@ from torch import Tensor
 
 from neurofault.base.errors import InputError
 from neurofault.base.progress import track
-from neurofault.base.result import Json, Result
-from neurofault.core import Network, Subject, cut
+from neurofault.base.result import Json, Result, Summary
+from neurofault.core import Subject, cut
 
 PROFILED = ("kmnc", "nbc", "snac")
 MISS = -1
 
 
-def values(network: Network, x: Tensor) -> Tensor:
-    """(rows, neurons)."""
-    return torch.cat(network.in_batches(len(x), lambda part: network.run(x[part], read=network.all_layers)[1]))
-
-
 def stream(subject: Subject, rows: np.ndarray) -> Iterator[Tensor]:
     network = subject.network
     for piece in track(cut(rows, network, 8), "neurons"):
-        yield values(network, network.decode(subject.shard(piece).stored))
+        yield network.values(network.decode(subject.batch(piece).stored))
 
 
 @dataclass(frozen=True)
@@ -130,34 +125,30 @@ class Coverage(Result):
     `a | b` is the coverage of both sets of inputs, if both were measured with the same model and settings.
     """
 
-    _tallies: dict[str, Tally]
+    tallies: dict[str, Tally]
 
     @property
     def values(self) -> dict[str, float]:
-        return {name: tally.value for name, tally in self._tallies.items()}
+        return {name: tally.value for name, tally in self.tallies.items()}
 
     def __or__(self, other: Coverage) -> Coverage:
-        mine, theirs = ({name: tally.criterion for name, tally in one._tallies.items()} for one in (self, other))
+        mine, theirs = ({name: tally.criterion for name, tally in one.tallies.items()} for one in (self, other))
         if mine != theirs:
             raise InputError("These coverages differ in their layers, settings or profile. Measure both alike.")
-        tallies = {name: tally | other._tallies[name] for name, tally in self._tallies.items()}
+        tallies = {name: tally | other.tallies[name] for name, tally in self.tallies.items()}
         settings = {**self.settings, "data": "merged", "rows": self.settings["rows"] + other.settings["rows"]}
-        return replace(self, _tallies=tallies, accuracy=np.nan, settings=settings, seconds=self.seconds + other.seconds)
+        return replace(self, tallies=tallies, accuracy=np.nan, settings=settings, seconds=self.seconds + other.seconds)
 
     def _fields(self) -> Json:
-        return dict(self.values) | {"criteria": self._rows()}
+        return dict(self.values) | {"criteria": self.summary().rows}
 
-    def _sentences(self) -> list[str]:
-        return ["Coverage says how much of the neurons' behaviour the data reaches. It does not predict failures."]
-
-    def _rows(self) -> list[Json]:
-        return [
+    def summary(self) -> Summary:
+        rows = [
             {"criterion": name, "value": tally.value, "covered": tally.count, "cells": tally.criterion.cells}
-            for name, tally in self._tallies.items()
+            for name, tally in self.tallies.items()
         ]
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "share covered", {name: value for name, value in self.values.items() if name != "tknp"}
+        caution = "Coverage says how much of the neurons' behaviour the data reaches. It does not predict failures."
+        return Summary([caution], rows, "share covered", {n: value for n, value in self.values.items() if n != "tknp"})
 
 
 def measure(subject: Subject, criteria: list[Criterion]) -> Coverage:
@@ -165,4 +156,4 @@ def measure(subject: Subject, criteria: list[Criterion]) -> Coverage:
     for batch in stream(subject, np.arange(len(subject))):
         for tally in tallies.values():
             tally.add(batch)
-    return Coverage(_tallies=tallies)
+    return Coverage(tallies=tallies)

@@ -43,7 +43,7 @@ def everyday(subject: Subject, rows: np.ndarray) -> Json:
     changes, low, span, image = CHANGES[space.kind], float(space.low), float(space.span), space.kind == "image"
     right = {name: np.zeros(len(strengths), int) for name, (_, _, strengths) in changes.items()}
     for piece in track(cut(rows, network, 35), "everyday"):
-        x, y = subject.batch(piece)
+        x, y = subject.tensors(piece)
         clean = transforms.as_images((x - low) / span, space) if image else x
         streams = [generator_for(subject.seed, row) for row in piece]
         noise = torch.stack([torch.randn(clean.shape[1:], generator=stream) for stream in streams]).to(x.device)
@@ -55,9 +55,9 @@ def everyday(subject: Subject, rows: np.ndarray) -> Json:
                 else:
                     changed = function(clean, strength * (sign if name in EITHER_WAY else sign.abs()))
                 changed = low + span * transforms.as_data(changed, space) if image else changed
-                scores, label = network.scores(network.logits(changed.clamp(low, low + span)), y)
+                scores, label = network.task.scores(network.logits(changed.clamp(low, low + span)), y)
                 right[name][level] += int((scores.argmax(1) == label).sum())
-    clean_right = int(subject.outcome.passed[rows].sum())
+    clean_right = int(subject.evaluation.passed[rows].sum())
     return {
         name: {
             "unit": unit,

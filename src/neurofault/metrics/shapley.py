@@ -4,8 +4,6 @@ The players are the hidden neurons, and one that is left out is gated to 0. A co
 perturbed input minus the loss on the seed. Every estimator takes pairs as (pairs, 2, *shape), the seed first.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +13,7 @@ import torch
 from torch import Tensor
 
 from neurofault.base.errors import InputError
-from neurofault.base.result import Json, Result
+from neurofault.base.result import Json, Result, Summary
 from neurofault.core import Network, gradient
 
 ESTIMATORS = ("auto", "coalitions", "path", "permutations", "exact")
@@ -30,7 +28,7 @@ def worth(network: Network, pair: Tensor, y: Tensor, gates: Tensor) -> Tensor:
     def batch(part: slice) -> Tensor:
         some = gates[part]
         seed, perturbed = (
-            network.loss(network.run(x.expand(len(some), *x.shape), gates=some)[0], y.expand(len(some), *y.shape))
+            network.task.loss(network.run(x.expand(len(some), *x.shape), gates=some)[0], y.expand(len(some), *y.shape))
             for x in pair
         )
         return perturbed.double() - seed.double()
@@ -94,7 +92,7 @@ def by_gradient(
             with torch.enable_grad():
                 some, who = gates[part].clone().requires_grad_(), own[part]
                 seed, perturbed = (
-                    gradient(network.loss(network.run(pairs[who, side], gates=some)[0], y[who]).sum(), [some])[0]
+                    gradient(network.task.loss(network.run(pairs[who, side], gates=some)[0], y[who]).sum(), [some])[0]
                     for side in (0, 1)
                 )
             return perturbed - seed
@@ -139,24 +137,13 @@ class ShapleyValues(Result):
         return [[self.neurons[n] for n in np.argsort(-row, kind="stable") if row[n] > threshold] for row in self.values]
 
     def _fields(self) -> Json:
-        return {
-            "neurons": self.neurons,
-            "values": self.values,
-            "errors": self.errors,
-            "required": self.required,
-            "gap": self.gap,
-        }
+        return {name: getattr(self, name) for name in ("neurons", "values", "errors", "required", "gap")}
 
-    def _sentences(self) -> list[str]:
-        gap = np.median(self.gap)
-        return [f"Shapley values for {len(self.values)} pairs. Their sums are a median {gap:.1%} off the required."]
-
-    def _rows(self) -> list[Json]:
-        mean = self.values.mean(0)
-        return [{"layer": self.neurons[n][0], "index": self.neurons[n][1], "value": mean[n]} for n in np.argsort(-mean)]
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "mean Shapley value", {f"{row['layer']}[{row['index']}]": row["value"] for row in self._rows()}
+    def summary(self) -> Summary:
+        gap, mean = np.median(self.gap), self.values.mean(0)
+        rows = [{"layer": self.neurons[n][0], "index": self.neurons[n][1], "value": mean[n]} for n in np.argsort(-mean)]
+        line = f"Shapley values for {len(self.values)} pairs. Their sums are a median {gap:.1%} off the required."
+        return Summary([line], rows, "mean Shapley value", {f"{r['layer']}[{r['index']}]": r["value"] for r in rows})
 
 
 def estimate(

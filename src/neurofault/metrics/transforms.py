@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from neurofault.core import Space
+from neurofault.core import Space, per_row
 
 
 def as_images(x: Tensor, space: Space) -> Tensor:
@@ -22,10 +22,6 @@ def as_images(x: Tensor, space: Space) -> Tensor:
 
 def as_data(images: Tensor, space: Space) -> Tensor:
     return images[:, 0] if space.channel_axis is None else images.movedim(1, space.channel_axis + 1)
-
-
-def per_row(strength: Tensor, x: Tensor) -> Tensor:
-    return strength.reshape(-1, *[1] * (x.ndim - 1))
 
 
 def _warp(x: Tensor, rows: list[list[Tensor | float]]) -> Tensor:

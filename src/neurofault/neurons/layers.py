@@ -1,7 +1,5 @@
 """A network's layers and neurons, as plain data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass

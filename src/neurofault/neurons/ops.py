@@ -41,6 +41,11 @@ def name_of(func: Callable[..., Any]) -> str:
     return name.split(".")[0].strip("_")
 
 
+def in_place(func: Callable[..., Any]) -> bool:
+    name = getattr(func, "__name__", "").split(".")[0]
+    return name in ("__iadd__", "__imul__", "__isub__", "__setitem__") or (name[-1:] == "_" and name[-2:] != "__")
+
+
 def tensors(value: Any) -> Iterator[Tensor]:
     if isinstance(value, Tensor):
         yield value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 from collections import Counter
@@ -12,12 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from neurofault.neurons import ops
 from neurofault.neurons.layers import Anatomy, Axes, Layer, Slot
 from neurofault.neurons.parameters import Derived, derive, recurrent_slots, slot
+from neurofault.neurons.recorder import Call, Recorder
 from neurofault.neurons.tap import call_key
 
 ROWS = 3  # a probe batch is (a, b, b): the axis along which that pattern shows is the batch axis
@@ -46,58 +45,39 @@ class _Node:
 @dataclass(eq=False)
 class _Use:
     name: str
-    func: Callable[..., Any]
-    args: tuple[Any, ...]  # with input-dependent tensors blanked
-    kwargs: dict[str, Any]
+    call: Call
     out: _Node
     sources: list[_Node]  # the arguments that depend on the input
     in_place: bool
-    turn: int = field(default_factory=itertools.count().__next__)
 
 
-class _Probe(TorchFunctionMode):
+class _Probe(Recorder):
     def __init__(self, parameters: Mapping[str, Tensor], x: Tensor) -> None:
-        super().__init__()
-        self.nodes = WeakIdKeyDictionary({x: _Node()})
+        super().__init__([x])
+        self.nodes = {0: _Node()}  # by the recorder's numbers
         self.derived = WeakIdKeyDictionary({tensor: Derived(name, lambda t: t) for name, tensor in parameters.items()})
         self.drafts: list[tuple[_Draft, _Node]] = []
         self.seen: Counter[Hashable] = Counter()
         self.cost, self.widest = 0, x.numel()
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        args, kwargs = ops.positional(args, kwargs)
-        name, result = ops.name_of(func), func(*args, **kwargs)
+    def observe(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], outputs: list[Tensor], call: Any) -> None:
+        name = ops.name_of(func)
         parts = ops.operands(name, args, kwargs) if name in ops.WEIGHTED else None
         key = None if parts is None else call_key(name, parts.weight, self.seen)
         if name in ops.SQUASHES or name in ("log", "exp"):
             self.seen[name] += 1
-        inputs = list(ops.tensors((args, kwargs)))
-        outputs = inputs[:1] if name == "setitem" else list(ops.tensors(result))
-        if name in ops.UNCHANGED:
-            inputs = inputs[:1]  # `a.to(b)` takes only a dtype from b
-        sources = [self.nodes[tensor] for tensor in inputs if tensor in self.nodes]
-        if not sources:
-            derive(self.derived, name, func, args, kwargs, outputs)
-        elif outputs and name in ops.UNCHANGED:
-            self.nodes[outputs[0]] = sources[0]
-        elif outputs:
-            use = self._record(name, func, args, kwargs, sources, outputs)
-            if parts is not None and parts.x in self.nodes:
-                self._weighted(name, key, parts, args, outputs, use.out)
-        return result
+        if call is None:
+            if outputs and outputs[0] not in self.numbers:
+                derive(self.derived, name, func, args, kwargs, outputs)
+        elif name in ops.UNCHANGED:
+            self.nodes[call.outputs[0]] = self.nodes[call.inputs[0]]
+        else:
+            self._link(name, call, args, outputs)
+            if parts is not None and parts.x in self.numbers:
+                self._weighted(name, key, parts, args, outputs[0], [self.nodes[number] for number in call.outputs])
 
-    def _record(
-        self,
-        name: str,
-        func: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        sources: list[_Node],
-        outputs: list[Tensor],
-    ) -> _Use:
-        blanked = ops.swap((tuple(args), kwargs), lambda a: None if isinstance(a, Tensor) and a in self.nodes else a)
+    def _link(self, name: str, call: Call, args: Sequence[Any], outputs: list[Tensor]) -> None:
+        sources = [self.nodes[number] for number in call.inputs]
         feeders = frozenset().union(*(source.feeders for source in sources))
         before = sources[0].closing
         closing: tuple[tuple[str, int], ...] = ()
@@ -105,24 +85,22 @@ class _Probe(TorchFunctionMode):
             closing = (*(before if name in ("log", "exp") else ()), (name, self.seen[name]))
         elif name in ops.RESHAPES or (name in ops.SELECTIONS and outputs[0].numel() == args[0].numel()):
             closing = before
-        masked = name == "getitem" and any(t.dtype == torch.bool and t in self.nodes for t in ops.tensors(args[1:]))
+        masked = name == "getitem" and any(t.dtype == torch.bool and t in self.numbers for t in ops.tensors(args[1:]))
         partial = masked or name == "nonzero" or (name == "where" and len(args) == 1)
         partial |= any(source.partial for source in sources) and name not in ops.SCATTERS
-        for out in outputs:
-            self.nodes[out] = _Node(feeders, closing=closing, shape=tuple(out.shape), partial=partial)
+        for number, out in zip(call.outputs, outputs, strict=True):
+            self.nodes[number] = _Node(feeders, closing=closing, shape=tuple(out.shape), partial=partial)
         in_place = bool(args) and outputs[0] is args[0]
-        use = _Use(name, func, blanked[0], blanked[1], self.nodes[outputs[0]], sources, in_place)
+        use = _Use(name, call, self.nodes[call.outputs[0]], sources, in_place)
         for source in set(sources):
             source.uses.append(use)
         self.widest = max(self.widest, outputs[0].numel())
         self.cost += outputs[0].numel() * (1 if name in ops.RESHAPES | ops.PERMUTATIONS else 4)
-        return use
 
     def _weighted(
-        self, name: str, key: Hashable, parts: ops.Operands, args: Sequence[Any], outputs: list[Tensor], node: _Node
+        self, name: str, key: Hashable, parts: ops.Operands, args: Sequence[Any], out: Tensor, nodes: list[_Node]
     ) -> None:
-        out = outputs[0]
-        features = parts.features % max(out.ndim, 1)
+        node, features = nodes[0], parts.features % max(out.ndim, 1)
         if parts.weight not in self.derived or out.ndim < 2:
             return
         size = out.shape[features]
@@ -142,8 +120,8 @@ class _Probe(TorchFunctionMode):
         kind = "convolution" if name in ops.CONVOLUTIONS else "attention" if name == ops.ATTENTION else "dense"
         kind = "recurrent" if name in ops.RECURRENT | ops.CELLS else kind
         layer = Layer(self.derived[parts.weight].parameter, kind, size, (), 0, axes, axes, False, slots)
-        for tensor in outputs:  # a recurrent layer's final state too
-            self.nodes[tensor].feeders = frozenset({len(self.drafts)})
+        for one in nodes:  # a recurrent layer's final state too
+            one.feeders = frozenset({len(self.drafts)})
         self.drafts.append((_Draft(key, layer), node))
 
     def followed(self, layer: Layer, node: _Node) -> Layer:
@@ -160,7 +138,7 @@ class _Probe(TorchFunctionMode):
             steps += (use.name,)
             if use.name in ops.PERMUTATIONS:
                 lengths = torch.empty(()).expand(*range(2, 2 + len(node.shape)))
-                order = use.func(lengths, *use.args[1:], **use.kwargs)
+                order = use.call.func(lengths, *use.call.args[1:], **use.call.kwargs)
                 axes = Axes(order.shape.index(2 + axes.batch), order.shape.index(2 + axes.features), axes.outer)
             elif use.name in ops.RESHAPES and len(node.shape) == 2 and use.out.shape[-1:] == (layer.size,):
                 shape = use.out.shape  # tokens were folded into the batch for a matrix product, and are taken out again
@@ -183,13 +161,13 @@ class _Probe(TorchFunctionMode):
         """The parameters of a step that scales or shifts each neuron on its own; None for any other step."""
         if use.name in ops.BATCH_NORMS and axes.features == 1:
             names = ["input", "weight", "bias"]
-            if use.func is nn.functional.batch_norm:
+            if use.call.func is nn.functional.batch_norm:
                 names[1:1] = ["running_mean", "running_var"]
-            named = dict(zip(names, use.args, strict=False)) | use.kwargs
+            named = dict(zip(names, use.call.args, strict=False)) | use.call.kwargs
             return slot(self.derived, named.get("weight"), "scale", size) + slot(
                 self.derived, named.get("bias"), "shift", size
             )
-        other = next(ops.tensors((use.args, use.kwargs)), None)
+        other = next(ops.tensors((use.call.args, use.call.kwargs)), None)
         if use.name not in ops.ARITHMETIC or other is None or use.out.shape != node.shape or other.numel() != size:
             return None
         if ((1,) * len(node.shape) + tuple(other.shape))[axes.features - len(node.shape)] != size:
@@ -201,11 +179,11 @@ def _activation(start: _Node, size: int) -> list[_Use]:
     """A way from `start` to the result of the activation, of one operation or several, that is its sole use."""
     inside, waiting, path, curved = {start}, set(start.uses), start.uses[:1], False
     while waiting:
-        use = min(waiting, key=lambda use: use.turn)
+        use = min(waiting, key=lambda use: use.call.outputs)
         waiting.remove(use)
         # A constant for each neuron is a slope inside an activation, and a bias or batch norm before it.
         sizes = (1, size) if waiting or use.name in ops.CURVES else (1,)
-        plain = all(constant.numel() in sizes for constant in ops.tensors((use.args, use.kwargs)))
+        plain = all(constant.numel() in sizes for constant in ops.tensors((use.call.args, use.call.kwargs)))
         if not (use.name in ops.ELEMENTWISE and plain and inside.issuperset(use.sources)):
             break
         curved |= use.name in ops.CURVES
@@ -249,7 +227,7 @@ def examine(
         for draft, node in probe.drafts:
             known = drafts.setdefault(draft.key, replace(draft, layer=probe.followed(draft.layer, node)))
             known.hidden |= draft.hidden
-        closing = probe.nodes[out].closing if out in probe.nodes else ()
+        closing = probe.nodes[probe.numbers[out]].closing if out in probe.numbers else ()
         squashes |= frozenset(closing)
         cost, widest = max(cost, probe.cost // ROWS), max(widest, probe.widest // ROWS)
     calls: Counter[str] = Counter()

@@ -4,8 +4,6 @@ A torch function mode sees every operation, whether a module, a function or an e
 has found which calls are layers; this follows each one's output to the points where it is read and gated.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -31,7 +29,7 @@ class Tap(TorchFunctionMode):
     read: the layers whose values are kept.
     gates: (rows, neurons) factors on the neurons' outputs.
     weights: tensors to use in place of parameters, by the parameter's id. The model itself is never written to.
-    leak: a slope given to every ReLU below 0, so that gradients reach neurons that never fire.
+    leak: a slope given to every ReLU below 0, so that gradients budget neurons that never fire.
     observe: called with a layer's place and the operands of its weighted call.
     """
 
@@ -79,7 +77,7 @@ class Tap(TorchFunctionMode):
             weights = self.weights
             args, kwargs = ops.swap((tuple(args), kwargs), lambda leaf: weights.get(id(leaf), leaf))
         if self.leak and name == "relu":
-            in_place = kwargs.get("inplace") or func.__name__.split(".")[0].endswith("_")
+            in_place = kwargs.get("inplace") or ops.in_place(func)
             func, args, kwargs = nn.functional.leaky_relu, (args[0], self.leak, bool(in_place)), {}
         if place is not None:
             return self._arrive(func(*args, **kwargs), place, 0, name, args)

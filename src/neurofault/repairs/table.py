@@ -1,25 +1,32 @@
-"""The repairs and their settings. A row names the module whose `mend` does the work. Free of torch."""
+"""The repairs and their settings. Free of torch."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from neurofault.base.options import Method, option
 from neurofault.generators.table import GENERATORS
 from neurofault.localizers.table import LOCALIZERS
 
+if TYPE_CHECKING:
+    from neurofault.repairs.request import Patch, Request
+
 _RATE = "the learning rate, as a share of each tensor's typical weight"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Remedy(Method):
+class RepairMethod(Method):
     against_perturbation: ClassVar[bool] = False  # judged by a fresh search, instead of by the data's own failures
+
+    def repair(self, request: Request) -> Patch:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Neurons(Remedy):
+class Neurons(RepairMethod):
     """Refits the top-ranked neurons, as few as do the job. Every other weight stays bit for bit."""
 
-    module = "repairs.neurons"
     needs = "gradients; a few failures"
     costs = "a few localizations"
     choose_for = "a broken neuron, a backdoor, one confusion"
@@ -28,12 +35,16 @@ class Neurons(Remedy):
     localizer: str = option("refit", "supplies the ranking", choices=tuple(LOCALIZERS))
     ranking: Any = None  # a Ranking, or (layer, index) pairs, in place of the localizer's
 
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import neurons
+
+        return neurons.repair(request, self)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Retrain(Remedy):
+class Retrain(RepairMethod):
     """DeepSensor, section 6.2: trains all weights on seeds and one fixed generated example of each."""
 
-    module = "repairs.training"
     needs = "gradients"
     costs = "one generation, and 20 epochs of 1,000 inputs"
     choose_for = "reproducing DeepSensor"
@@ -44,12 +55,16 @@ class Retrain(Remedy):
     epochs: int = option(20, "passes over the training inputs", least=1)
     rate: float = option(0.01, _RATE, least=0)
 
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import training
+
+        return training.retrain(request, self)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Harden(Remedy):
+class Harden(RepairMethod):
     """Trains all weights on inputs and on failures that are generated anew for every batch."""
 
-    module = "repairs.training"
     needs = "gradients; thousands of inputs"
     costs = "about 25 queries an input and epoch"
     choose_for = "robustness to small changes"
@@ -59,12 +74,16 @@ class Harden(Remedy):
     epochs: int = option(4, "passes over the training inputs", least=1)
     rate: float = option(0.03, _RATE, least=0)
 
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import training
+
+        return training.harden(request, self)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Finetune(Remedy):
+class Finetune(RepairMethod):
     """The control: plain training of all weights on the data."""
 
-    module = "repairs.training"
     needs = "gradients"
     costs = "3 queries an input and epoch"
     choose_for = "a baseline for `neurons`; damage that is spread out"
@@ -72,5 +91,15 @@ class Finetune(Remedy):
     epochs: int = option(5, "passes over the training inputs", least=1)
     rate: float = option(0.01, _RATE, least=0)
 
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import training
 
-REPAIRS: dict[str, type[Remedy]] = {"neurons": Neurons, "retrain": Retrain, "harden": Harden, "finetune": Finetune}
+        return training.finetune(request, self)
+
+
+REPAIRS: dict[str, type[RepairMethod]] = {
+    "neurons": Neurons,
+    "retrain": Retrain,
+    "harden": Harden,
+    "finetune": Finetune,
+}

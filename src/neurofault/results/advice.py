@@ -2,66 +2,61 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from neurofault.base.options import flag
-from neurofault.core import Subject
+from neurofault.core import Finding, Step, Subject
+from neurofault.generators.driver import Found
 from neurofault.localizers.ranking import Ranking
-from neurofault.results.suite import Suite
 from neurofault.runs import identity
 
 
-@dataclass(frozen=True)
-class Advice:
-    """The step as a `command` for the shell and as a `call` in Python. `purpose` says what it does."""
-
-    headline: str
-    purpose: str
-    command: str
-    call: str
+def _step(subject: Subject, purpose: str, verb: str, **options: str) -> Step:
+    flags = [word for name, value in options.items() for word in (flag(name), value)]
+    flags += ["--out", _repaired(subject)] if verb == "repair" else []
+    given = [f"{name}={value if name == 'distance' else repr(value)}" for name, value in options.items()]
+    return Step(purpose, identity.command(verb, subject, *flags), f"nf.{verb}({', '.join(['model', 'data', *given])})")
 
 
-def advise(subject: Subject, ranking: Ranking | None, suite: Suite | None) -> Advice:
-    def step(headline: str, purpose: str, verb: str, **options: str) -> Advice:
-        flags = [word for name, value in options.items() for word in (flag(name), value)]
-        flags += ["--out", _repaired(subject)] if verb == "repair" else []
-        given = [f"{name}={value if name == 'distance' else repr(value)}" for name, value in options.items()]
-        call = ", ".join(["model", "data", *given])
-        return Advice(headline, purpose, identity.command(verb, subject, *flags), f"nf.{verb}({call})")
+def findings(subject: Subject, ranking: Ranking | None) -> list[Finding]:
+    if not (ranking and ranking.suspect):
+        return []
+    step = _step(
+        subject, "Refit the suspicious neurons, and score the result on inputs that the repair never saw.", "repair"
+    )
+    return [
+        Finding("neuron", f"Neuron {ranking.suspect} is behind many of the failures", ranking.suspect.evidence, step)
+    ]
 
+
+def advise(subject: Subject, findings: Sequence[Finding], found: Found | None) -> tuple[str, Step]:
+    """The report's headline, and the next step."""
+    step = partial(_step, subject)
     if subject.doubts() != subject.notes:
-        return step(
-            "The model does no better than chance on this data",
-            "See how the model and the data were read, before you trust anything else here.",
-            "inspect",
+        purpose = "See how the model and the data were read, before you trust anything else here."
+        return "The model does no better than chance on this data", step(purpose, "inspect")
+    if findings:
+        return findings[0].summary, findings[0].step
+    if found is None:
+        return "No neuron is singled out as faulty", step(
+            "Also search for small changes that break the model.", "check"
         )
-    if ranking and ranking.suspect:
-        return step(
-            f"Neuron {ranking.suspect} is behind many of the failures",
-            "Refit the suspicious neurons, and score the result on inputs that the repair never saw.",
-            "repair",
-        )
-    if suite is None:
-        headline = "No neuron is singled out as faulty"
-        return step(headline, "Also search for small changes that break the model.", "check")
-    if not suite.seeds:
-        return step("There were no seeds to search from", "See how the model and the data were read.", "inspect")
-    reach = suite._reach
-    if suite.broken:
+    budget, seeds, broken = found.budget, len(found.rows), len(found.broken)
+    if not seeds:
+        return "There were no seeds to search from", step("See how the model and the data were read.", "inspect")
+    if broken:
         # Training against failures knows the L-infinity distance alone.
-        distance = {"distance": _typed(reach.distance)} if reach.norm == "linf" else {}
-        return step(
-            f"Small changes break {suite.broken:,} of the {suite.seeds:,} inputs tried",
-            "Train a copy of the model to withstand such changes, and score it on inputs that it never saw.",
-            "repair",
-            method="harden",
-            **distance,
-        )
-    wider = 2 * reach.distance or subject.network.space.usual_distance
-    options = {"distance": _typed(min(wider, 1))} if reach.norm == "linf" else {"distance": _typed(wider), "norm": "l2"}
-    headline = f"No small change was found that breaks any of the {suite.seeds:,} inputs tried"
-    return step(headline, "Search again with larger changes, to find the model's limit.", "generate", **options)
+        options = {"method": "harden"} | ({"distance": _typed(budget.distance)} if budget.norm == "linf" else {})
+        purpose = "Train a copy of the model to withstand such changes, and score it on inputs that it never saw."
+        return f"Small changes break {broken:,} of the {seeds:,} inputs tried", step(purpose, "repair", **options)
+    wider = 2 * budget.distance or subject.network.space.usual_distance
+    options = (
+        {"distance": _typed(min(wider, 1))} if budget.norm == "linf" else {"distance": _typed(wider), "norm": "l2"}
+    )
+    headline = f"No small change was found that breaks any of the {seeds:,} inputs tried"
+    return headline, step("Search again with larger changes, to find the model's limit.", "generate", **options)
 
 
 def _typed(distance: float) -> str:

@@ -1,7 +1,5 @@
 """`compare`: generators at equal distance and queries, over several random seeds."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +8,15 @@ import numpy as np
 import torch
 
 from neurofault.base.progress import track
-from neurofault.base.result import Json, Result
+from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import mann_whitney, ratio
-from neurofault.core import Subject, cut, generator_for
+from neurofault.core import Ball, Subject, cut, generator_for
 from neurofault.generators import attacks, driver
-from neurofault.generators.judge import Reach, Search
-from neurofault.generators.table import GENERATORS
+from neurofault.generators.driver import Found
+from neurofault.generators.judge import Budget
+from neurofault.generators.table import GeneratorMethod, Noise
 from neurofault.metrics import shapley
-from neurofault.metrics.coverage import Criterion, Tally, values
+from neurofault.metrics.coverage import Criterion, Tally
 
 OVERLAP_SEEDS, OVERLAP_TOP = 100, 10  # DeepSensor, section 6.3.1
 
@@ -34,9 +33,9 @@ class Comparison(Result):
     overlap: Json | None = None
 
     def _fields(self) -> Json:
-        return {"methods": self.methods, "overlap": self.overlap, "verdict": self._sentences()}
+        return {"methods": self.methods, "overlap": self.overlap, "verdict": self.summary().sentences}
 
-    def _sentences(self) -> list[str]:
+    def summary(self) -> Summary:
         most, settings = max(row["failures"] for row in self.methods), self.settings
         best = [row["method"] for row in self.methods if row["failures"] == most]
         finding = f"{' and '.join(best)} {'finds' if len(best) == 1 else 'find'} the most failures"
@@ -49,49 +48,49 @@ class Comparison(Result):
             lines.append("So few runs cannot show a difference reliably. Give --repeats 5 or more.")
         if len({row["seeds"] for row in self.methods}) > 1:
             lines.append("deepfault has fewer seeds, and so no p: it needs a failure in the data for a seed's class.")
-        return lines
-
-    def _rows(self) -> list[Json]:
-        return [{key: value for key, value in row.items() if key != "runs"} for row in self.methods]
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "failures", {row["method"]: row["failures"] for row in self.methods}
+        rows = [{key: value for key, value in row.items() if key != "runs"} for row in self.methods]
+        return Summary(lines, rows, "failures", {row["method"]: row["failures"] for row in rows})
 
 
-def _once(subject: Subject, name: str, reach: Reach, seeds: int) -> tuple[Json, driver.Found]:
-    network, settings, first = subject.network, GENERATORS[name](), subject.seeds(seeds)
-    start = time.perf_counter()
-    plan = driver.prepare(subject, settings)
-    rows = np.intersect1d(first, driver.seeds_for(subject, settings, plan, None, None))
-    found = driver.find(subject, settings, reach, rows, plan, finals=True)
+def _once(subject: Subject, method: GeneratorMethod, budget: Budget, seeds: int) -> tuple[Json, Found]:
+    network, first, start = subject.network, subject.seeds(seeds), time.perf_counter()
+    generator = driver.prepare(subject, method)
+    rows = np.intersect1d(first, driver.seeds_for(subject, generator, None))
+    found = driver.find(subject, generator, budget, rows, finals=True)
     seconds, each = time.perf_counter() - start, found.per_seed
     tally = Tally(Criterion("nc", network.anatomy.sizes, threshold=0.75, scale=True))
     for x in (each.get("final", ()), found.failures["x"]):
         for piece in cut(np.arange(len(x) * bool(network.anatomy.layers)), network, 8):
-            tally.add(values(network, network.decode(x[piece])))
+            tally.add(network.values(network.decode(x[piece])))
     figures = {
         "seeds": len(rows),
         "broken": len(found.broken),
         "failures": len(found.failures["x"]),
         "categories": ratio(len(found.failures["x"]), len(rows)),
-        "failing_iterations": np.sum(each.get("failing_iterations", 0)),
+        "failing_iterations": found.total("failing_iterations"),
         "coverage": tally.value,
-        "queries": np.sum(each.get("queries", 0)),
+        "queries": found.total("queries"),
         "seconds": seconds,
     }
     return figures, found
 
 
 def compare(
-    subject: Subject, methods: Sequence[str], reach: Reach, seeds: int, repeats: int, overlap: Sequence[str] | None
+    subject: Subject,
+    methods: Sequence[GeneratorMethod],
+    budget: Budget,
+    seeds: int,
+    repeats: int,
+    overlap: Sequence[str] | None,
 ) -> Comparison:
     """`overlap` names the attacks to set beside the generators."""
-    runs: dict[str, list[Json]] = {name: [] for name in (*methods, "noise")}
-    for name in runs:  # refuses a method that does not suit before any time is spent on the others
-        driver.prepare(subject, GENERATORS[name]())
-    first: dict[str, driver.Found] = {}
+    by_name = {method.name: method for method in (*methods, Noise())}
+    runs: dict[str, list[Json]] = {name: [] for name in by_name}
+    for method in by_name.values():  # refuses a method that does not suit before any time is spent on the others
+        driver.prepare(subject, method)
+    first: dict[str, Found] = {}
     for name, repeat in track([(name, repeat) for name in runs for repeat in range(repeats)], "compare"):
-        figures, found = _once(subject, name, replace(reach, seed=reach.seed + repeat), seeds)
+        figures, found = _once(subject, by_name[name], replace(budget, seed=budget.seed + repeat), seeds)
         runs[name].append(figures)
         first.setdefault(name, found)
     rows = []
@@ -102,13 +101,11 @@ def compare(
         test = {"p": p, "effect": effect} if comparable else {"p": None, "effect": None}
         rows.append({"method": name, **means, **test, "runs": own})
     return Comparison(
-        methods=tuple(rows), overlap=None if overlap is None else _overlap(subject, first, overlap, reach)
+        methods=tuple(rows), overlap=None if overlap is None else _overlap(subject, first, overlap, budget)
     )
 
 
-def _overlap(
-    subject: Subject, found: dict[str, driver.Found], with_attacks: Sequence[str], reach: Reach
-) -> Json | None:
+def _overlap(subject: Subject, found: dict[str, Found], with_attacks: Sequence[str], budget: Budget) -> Json | None:
     network, rows = subject.network, found["noise"].rows[:OVERLAP_SEEDS]
     found = {name: one for name, one in found.items() if len(one.rows)}
     for one in found.values():
@@ -116,16 +113,15 @@ def _overlap(
     if not len(rows):
         subject.notes.append("The methods share no seed, so there is no overlap to measure.")
         return None
-    x, y = subject.batch(rows)
+    (x, y), limit = subject.tensors(rows), (budget.distance, budget.norm)
     finals = {name: network.decode(one.per_seed["final"][np.isin(one.rows, rows)]) for name, one in found.items()}
     for name in with_attacks:
-        search = Search(network, subject.shard(rows), Reach(distance=1.0) if name in attacks.UNBOUNDED else reach)
-        finals[name] = x + search.span * search.project(
-            search.everyone, attacks.attack(network, name, x, y, reach.distance, reach.seed)
-        )
+        ball = Ball(network, subject.batch(rows).stored, *((1.0, "linf") if name in attacks.UNBOUNDED else limit))
+        change = attacks.attack(network, name, x, y, budget.distance, budget.seed)
+        finals[name] = ball.apply(ball.everyone, ball.project(ball.everyone, change))
     tops = []
     for final in track(finals.values(), "overlap"):
-        streams = [generator_for(reach.seed, row) for row in rows]
+        streams = [generator_for(budget.seed, row) for row in rows]
         worth = shapley.by_gradient(
             network, torch.stack([x, final], 1), y, shapley.resolve(network, "auto"), 16, streams
         )

@@ -1,13 +1,13 @@
 """`inspect`: how a model and its data were understood."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
-from neurofault.base.result import Json, Result
-from neurofault.core import Data, Model, Network, Subject, fit, pick_device
+from neurofault.backends.pytorch import running
+from neurofault.base.result import Json, Result, Summary
+from neurofault.core import Classification, Data, Model, Network, Subject, pick_device
+from neurofault.reading.fitting import fit
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -23,39 +23,31 @@ class Inspection(Result):
     def _fields(self) -> Json:
         return {name: getattr(self, name) for name in ("format", "input_shape", "output", "parameters", "layers")}
 
-    def _sentences(self) -> list[str]:
+    def summary(self) -> Summary:
         lines = [f"Format: {self.format}, with {self.parameters:,} parameters."]
+        neurons = {layer["layer"]: layer["neurons"] for layer in self.layers}
         if self.input_shape is None:
-            return [
-                *lines,
-                "The file does not say what shape its inputs have. Give DATA or --input-shape to see the rest.",
-            ]
-        neurons = sum(layer["neurons"] for layer in self.layers)
-        return [
-            *lines,
-            f"Input: {self.input_shape}. Output: {self.output}.",
-            f"{neurons:,} neurons in {len(self.layers)} hidden layers.",
-        ]
-
-    def _rows(self) -> list[Json]:
-        return list(self.layers)
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "neurons", {layer["layer"]: layer["neurons"] for layer in self.layers}
+            lines.append(
+                "The file does not say what shape its inputs have. Give DATA or --input-shape to see the rest."
+            )
+        else:
+            lines.append(f"Input: {self.input_shape}. Output: {self.output}.")
+            lines.append(f"{sum(neurons.values()):,} neurons in {len(self.layers)} hidden layers.")
+        return Summary(lines, self.layers, "neurons", neurons)
 
 
 def of_network(network: Network) -> Inspection:
-    closing = "+".join(sorted(name for name, _ in network.anatomy.squashes))
-    form = f"ending in {closing}" if closing else "as probabilities" if network.probabilities else "as logits"
-    output = f"{network.classes} classes{' from one output' * (network.width == 1)}, {form}"
+    task, closing = network.task, "+".join(sorted(name for name, _ in network.anatomy.squashes))
+    output = f"regression of {task.width} values"
+    if isinstance(task, Classification):
+        form = f"ending in {closing}" if closing else "as probabilities" if task.probabilities else "as logits"
+        output = f"{task.count} classes{' from one output' * (task.width == 1)}, {form}"
     return Inspection(
         format=network.model.origin.format,
-        input_shape=network.layout.shape,
-        output=f"regression of {network.width} values" if network.regression else output,
+        input_shape=network.preprocess.layout.shape,
+        output=output,
         parameters=sum(tensor.numel() for tensor in network.parameters.values()),
-        layers=tuple(
-            {"layer": layer.name, "kind": layer.kind, "neurons": layer.size} for layer in network.anatomy.layers
-        ),
+        layers=tuple({"layer": one.name, "kind": one.kind, "neurons": one.size} for one in network.anatomy.layers),
     )
 
 
@@ -65,7 +57,7 @@ def hints(subject: Subject) -> list[str]:
     if columns is not None:
         return [f"The model gets these columns, in this order: {', '.join(columns.names)}."]
     unscaled = space.colour and model.mean is None and model.std is None and model.bounds is None
-    if not unscaled or subject.outcome.accuracy > 0.8 or subject.doubts() != subject.notes:
+    if not unscaled or subject.evaluation.accuracy > 0.8 or subject.doubts() != subject.notes:
         return []
     return ["The model gets pixels from 0 to 1. If it was trained on others, give --mean and --std, or --bounds."]
 
@@ -79,5 +71,5 @@ def without_data(model: Model, device: str | None) -> Inspection:
         return Inspection(format=model.origin.format, input_shape=None, output="", parameters=parameters, layers=())
     low, high = model.bounds or (0, 1)
     x = np.random.default_rng(0).uniform(low, high, (2, *filter(None, shape))).astype(np.float32)
-    with fit(model, Data(x, [0, 1]), pick_device(device))[0].running() as network:
+    with running(fit(model, Data(x, [0, 1]), pick_device(device))[0]) as network:
         return of_network(network)

@@ -1,7 +1,5 @@
 """`robustness`: attacks, CLEVER and everyday changes, for one model or two side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +7,11 @@ import numpy as np
 
 from neurofault.base.options import Settings, option
 from neurofault.base.progress import track
-from neurofault.base.result import Json, Result
+from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval
 from neurofault.core import Subject, cut
 from neurofault.generators import attacks
-from neurofault.generators.judge import Reach, Search
+from neurofault.generators.judge import Budget, Search
 from neurofault.metrics.clever import clever
 from neurofault.metrics.everyday import everyday
 
@@ -43,7 +41,7 @@ class Robustness(Result):
         scores = {"scores": self.metrics["clever"]["scores"]} if "clever" in self.metrics else {}
         return {"seeds": self.seeds, **self.metrics, **scores, "against": self.against, "table": self._rows()}
 
-    def _sentences(self) -> list[str]:
+    def summary(self) -> Summary:
         lines = []
         if self.metrics.keys() - {"everyday"}:
             lines.append(f"Measured on {self.seeds:,} seeds{' that both models get right' * bool(self.against)}.")
@@ -66,7 +64,8 @@ class Robustness(Result):
                 f"The second model's accuracy is {self.against['accuracy']:.2%}. "
                 "The difference is its value minus the first model's."
             )
-        return lines
+        rows = self._rows()
+        return Summary(lines, rows, "value", {f"{row['metric']} {row['at']}": row["value"] for row in rows})
 
     def _rows(self) -> list[Json]:
         rows = list(_table(self.metrics))
@@ -74,9 +73,6 @@ class Robustness(Result):
             for row, other in zip(rows, _table({name: self.against[name] for name in self.metrics}), strict=True):
                 row |= {"second_model": other["value"], "difference": other["value"] - row["value"]}
         return rows
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "value", {f"{row['metric']} {row['at']}": row["value"] for row in self._rows()}
 
 
 def _table(metrics: dict[str, Json]) -> Iterator[Json]:
@@ -109,12 +105,12 @@ def _attack(subject: Subject, name: str, rows: np.ndarray, distances: Sequence[f
     levels = [*distances, *[1.0] * unbounded]
     broken = np.zeros(len(levels), int)
     for piece in track(cut(rows, network, 120), name):
-        shard, change = subject.shard(piece), None
+        batch, change = subject.batch(piece), None
         for level, distance in enumerate(levels):
-            search = Search(network, shard, Reach(distance=distance))
+            search = Search(network, batch, Budget(distance=distance))
             if change is None or not unbounded:
                 # ART gets the distance that the dtype can hold, such as 25/255 for 0.1, so that no step is wasted.
-                storable = float(search.high.maximum(-search.low).max())
+                storable = float(search.ball.high.maximum(-search.ball.low).max())
                 change = attacks.attack(network, name, search.x, search.y, storable, subject.seed + int(piece[0]))
             broken[level] += int((search.evaluate(search.everyone, change).scores.argmax(1) != search.label).sum())
     points = [{"success": count / len(rows), "interval": interval(count, len(rows))} for count in broken]

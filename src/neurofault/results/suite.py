@@ -1,24 +1,19 @@
 """A generator's result: a suite of failures."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from neurofault.base.errors import InputError, require
 from neurofault.base.files import staged, vacant
-from neurofault.base.result import Json, Result
-from neurofault.base.statistics import interval, ratio
-from neurofault.core import Arrays, Data, Space, Subject, revised
+from neurofault.base.result import Json, Result, Summary
+from neurofault.base.statistics import interval
+from neurofault.core import Data, Subject, revised
 from neurofault.formats.data import arrays, images
-from neurofault.generators import driver
-from neurofault.generators.judge import Reach
-from neurofault.generators.table import Generator
-
-MEANS = {"loss": "loss", "correct": "accuracy", "l1": "l1", "l2": "l2", "linf": "linf", "raised": "raised"}
+from neurofault.generators.driver import Found
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -38,10 +33,8 @@ class Suite(Result):
     queries: int
     synthesized: dict[str, float]
     fitness: tuple[float, ...] = ()
-    _found: driver.Found
-    _method: str
-    _reach: Reach
-    _space: Space
+    _found: Found
+    _kind: str
     _names: tuple[str, ...]
     _folders: tuple[str, ...]  # what `export` calls each class
     _like: Data  # the seeds' data, without its rows
@@ -58,84 +51,77 @@ class Suite(Result):
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Write the failures as an NPZ file, which is itself valid data."""
         with staged(Path(path), force=force) as scratch:
-            arrays.write_npz(scratch, self._arrays(self._found.failures))
+            arrays.write_npz(scratch, self._found.failures | arrays.description(self._like))
 
     def export(self, folder: str | PathLike[str], *, force: bool = False) -> None:
         """Write each failure as PNG or WAV, in a folder per true class, which is itself valid data."""
-        exportable(self._space.kind, self.x.dtype, self.y.ndim > 1)
+        exportable(self._kind, self.x.dtype, self.y.ndim > 1)
         target = export_folder(Path(folder), force)
         earlier = [file for ending in ("png", "wav") for file in target.glob(f"*/row*_as_*.{ending}")]
         with staged(target) as scratch:
             for x, y, predicted, source in zip(self.x, self.y, self.predicted, self.source, strict=True):
                 file = scratch / self._folders[y] / f"row{source}_as_{predicted}"
                 file.parent.mkdir(parents=True, exist_ok=True)
-                if self._space.kind == "image":
+                if self._kind == "image":
                     images.picture(x).save(file.with_suffix(".png"))
                 else:  # as floats: 16 bits could round a failure away
                     require("soundfile", "audio").write(file.with_suffix(".wav"), x, self._like.sample_rate, "FLOAT")
             for file in earlier:
                 file.unlink()
 
-    def _arrays(self, failures: Arrays) -> Arrays:
-        return failures | arrays.description(self._like)
-
-    def _data(self) -> Data:
+    def to_data(self) -> Data:
+        """The failures as labelled data."""
         data = Data(self.x, self.y, sample_rate=self._like.sample_rate)
         return revised(data, seeds=self.source, name="failures", columns=self._like.origin.columns)
 
     def _fields(self) -> Json:
         return {
-            "method": self._method,
-            "distance": self._reach.distance,
-            "norm": self._reach.norm,
+            "method": self._found.method,
+            "distance": self._found.budget.distance,
+            "norm": self._found.budget.norm,
             "seeds": self.seeds,
             "broken": self.broken,
             "broken_interval": interval(self.broken, self.seeds),
             "failures": self.failures,
             "queries": self.queries,
-            "failing_iterations": int(np.sum(self._found.per_seed.get("failing_iterations", 0))),
+            "failing_iterations": self._found.total("failing_iterations"),
             "transformed_failures": len(self._found.transformed["x"]),
             "synthesized": self.synthesized,
             "fitness": self.fitness,
         }
 
-    def _sentences(self) -> list[str]:
-        if not self.seeds:
-            return ["There were no seeds to start from, so no failures were generated."]
-        norm = "L2" if self._reach.norm == "l2" else "L-infinity"
-        lines = [
-            f"{self._method} broke {self.broken:,} of {self.seeds:,} seeds ({self.broken / self.seeds:.1%}) "
-            f"within an {norm} distance of {self._reach.distance:.4g}: "
-            f"{self.failures:,} failures from {self.queries:,} queries."
-        ]
-        if "raised" in self.synthesized:
-            lines.append(
-                "Over all synthesized inputs: accuracy {accuracy:.2f}, loss {loss:.2f}, L1 {l1:.1f}, L2 {l2:.2f}, "
-                "L-infinity {linf:.3f}, suspicious neurons raised {raised:.0%}.".format(**self.synthesized)
-            )
-        if transformed := len(self._found.transformed["x"]):
-            lines.append(
-                f"Apart from those, {transformed:,} failures came from geometric changes, which leave the distance."
-            )
-        return lines
-
-    def _rows(self) -> list[Json]:
+    def summary(self) -> Summary:
         def named(values: np.ndarray) -> list[object]:
             if values.ndim == 1:
                 return [self._names[value] for value in values]
             return (values[:, 0] if values.shape[1] == 1 else values).tolist()
 
-        columns = {
-            "source": self.source.tolist(),
-            "label": named(self.y),
-            "predicted": named(self.predicted),
-            "distance": self.distance.tolist(),
-        }
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
+        columns = self.source.tolist(), named(self.y), named(self.predicted), self.distance.tolist()
+        rows = [
+            dict(zip(("source", "label", "predicted", "distance"), row, strict=True))
+            for row in zip(*columns, strict=True)
+        ]
         labels, counts = np.unique(self.y if self.y.ndim == 1 else np.zeros(len(self.y), int), return_counts=True)
-        return "failures", {self._names[labels[n]]: counts[n] for n in np.argsort(-counts, kind="stable")}
+        bars = {self._names[labels[n]]: counts[n] for n in np.argsort(-counts, kind="stable")}
+        return Summary(sentences(self._found), rows, "failures", bars)
+
+
+def sentences(found: Found) -> list[str]:
+    seeds, broken, norm = len(found.rows), len(found.broken), "L2" if found.budget.norm == "l2" else "L-infinity"
+    if not seeds:
+        return ["There were no seeds to start from, so no failures were generated."]
+    lines = [
+        f"{found.method} broke {broken:,} of {seeds:,} seeds ({broken / seeds:.1%}) within an {norm} distance of "
+        f"{found.budget.distance:.4g}: {len(found.failures['x']):,} failures from {found.total('queries'):,} queries."
+    ]
+    if "raised" in found.synthesized:
+        lines.append(
+            "Over all synthesized inputs: accuracy {accuracy:.2f}, loss {loss:.2f}, L1 {l1:.1f}, L2 {l2:.2f}, "
+            "L-infinity {linf:.3f}, suspicious neurons raised {raised:.0%}.".format(**found.synthesized)
+        )
+    if count := len(found.transformed["x"]):
+        lines.append(f"Apart from those, {count:,} failures came from geometric changes, which leave the distance.")
+    return lines
 
 
 def export_folder(path: Path, force: bool) -> Path:
@@ -152,36 +138,21 @@ def exportable(kind: str, dtype: np.dtype, regression: bool) -> None:
         )
 
 
-def generate(subject: Subject, settings: Generator, reach: Reach, seeds: int | None, only_class: int | None) -> Suite:
-    plan = driver.prepare(subject, settings)
-    rows = driver.seeds_for(subject, settings, plan, seeds, only_class)
-    skipped = np.setdiff1d(subject.seeds(seeds, only_class), rows)
-    if len(skipped):
-        names = ", ".join(subject.names[label] for label in np.unique(subject.y[skipped])[:8])
-        subject.notes.append(
-            f"Classes with no failure in the data have no suspicious neurons, and their seeds were left out: {names}."
-        )
-    found = driver.find(subject, settings, reach, rows, plan)
-    each, like = found.per_seed, Data(subject.network.sample[:0], subject.y[:0], sample_rate=subject.data.sample_rate)
-    like, failures = revised(like, columns=subject.data.origin.columns), found.failures
+def suite_of(subject: Subject, found: Found) -> Suite:
+    like = Data(subject.network.sample[:0], subject.y[:0], sample_rate=subject.data.sample_rate)
     # A folder named by a number is read as the class of that name, if the model has one, and else by its place.
     known = subject.network.model.classes
     numbered = known and all(str(name).isdecimal() for name in known)
+    failures: dict[str, Any] = found.failures
     return Suite(
-        x=failures["x"],
-        y=failures["y"],
-        predicted=failures["predicted"],
-        source=failures["source"],
-        distance=failures["distance"],
-        seeds=len(rows),
-        queries=int(np.sum(each.get("queries", 0))),
-        synthesized={name: ratio(each[key].sum(), len(rows)) for key, name in MEANS.items() if key in each},
-        fitness=tuple(each["fitness"].mean(0).tolist()) if "fitness" in each else (),
+        **failures,
+        seeds=len(found.rows),
+        queries=int(found.total("queries")),
+        synthesized=found.synthesized,
+        fitness=tuple(found.per_seed["fitness"].mean(0).tolist()) if "fitness" in found.per_seed else (),
         _found=found,
-        _method=type(settings).__name__.lower(),
-        _reach=reach,
-        _space=subject.network.space,
+        _kind=subject.network.space.kind,
         _names=subject.names,
         _folders=subject.names if numbered else tuple(map(str, range(len(subject.names)))),
-        _like=like,
+        _like=revised(like, columns=subject.data.origin.columns),
     )

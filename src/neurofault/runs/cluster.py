@@ -1,13 +1,11 @@
 """Shards on Dask. Nothing imports this module, or Dask, unless workers or a scheduler are asked for."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -16,8 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from neurofault.backends.pytorch import running
 from neurofault.base.errors import InputError, brief, require
-from neurofault.core import Arrays, Network, Runner, Shard, Work
+from neurofault.core import Arrays, Batch, Job, Load, Network, Runner
 from neurofault.formats.models.source import PREFIX
 
 distributed, dask, cloudpickle = (require(name, "dask") for name in ("distributed", "dask", "cloudpickle"))
@@ -37,13 +36,13 @@ class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
         self.stack.close()
 
 
-def _run(name: str, work: bytes, shard: Shard) -> Arrays:
+def _run(name: str, work: bytes, shard: Batch) -> Arrays:
     delivery = distributed.get_worker().plugins[name]
     # Grad mode belongs to the thread. A local worker shares our standard output, which may be JSON.
     with _one_at_a_time, torch.no_grad(), redirect_stdout(sys.stderr):
         try:
             if delivery.network is None:
-                delivery.network = delivery.stack.enter_context(cloudpickle.loads(delivery.pickled).running())
+                delivery.network = delivery.stack.enter_context(running(*cloudpickle.loads(delivery.pickled)))
             job = cloudpickle.loads(work)
         except ImportError as error:
             raise InputError(f"A worker cannot load the model ({brief(error)}). Install that on the workers.") from None
@@ -102,18 +101,16 @@ def on_dask(network: Network, workers: int | None, scheduler: str | None) -> Ite
         stack.enter_context(_sending_code(network))
         # Shards go as arguments, not scattered, so that the scheduler can run one again when its worker dies.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}))
-        delivery, name = Delivery(_pickled(network)), f"neurofault-{uuid.uuid4().hex}"
+        delivery, name = Delivery(_pickled((network.portable(), network.batch_size))), f"neurofault-{uuid.uuid4().hex}"
         client = _connect(stack, workers, scheduler)
         client.register_plugin(delivery, name=name)
 
-        def run(
-            stage: str, network: Network, work: Work, load: Callable[[np.ndarray], Shard], pieces: Sequence[np.ndarray]
-        ) -> Iterator[Arrays]:
+        def run(stage: str, network: Network, job: Job, load: Load, pieces: Sequence[np.ndarray]) -> Iterator[Arrays]:
             ahead = 4 * max(len(client.nthreads()), 1)  # bounds the decoded rows in flight
-            job = _pickled(work)
+            work = _pickled(job)
             waiting: deque[Any] = deque()
             for rows in pieces:
-                waiting.append(client.submit(_run, name, job, load(rows), key=f"{stage}-{uuid.uuid4().hex}"))
+                waiting.append(client.submit(_run, name, work, load(rows), key=f"{stage}-{uuid.uuid4().hex}"))
                 if len(waiting) > ahead:
                     yield waiting.popleft().result()
             while waiting:

@@ -1,10 +1,8 @@
 """The run folder: its lock, the shards that let a stopped run go on, and its files (docs/run-folder.md)."""
 
-from __future__ import annotations
-
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +14,7 @@ from neurofault.base.errors import InputError, reading
 from neurofault.base.files import SCRATCH, remove, staged, vacant, write_text
 from neurofault.base.limits import existing
 from neurofault.base.result import SCHEMA, Json
-from neurofault.core import Arrays, Network, Runner, Shard, Work
+from neurofault.core import Arrays, Job, Load, Network, Runner
 from neurofault.formats.data.arrays import read_npz, write_npz
 from neurofault.report import page
 
@@ -47,9 +45,7 @@ class Folder:
                 remove(shards)
         write_text(record, json.dumps(identity))
 
-        def run(
-            stage: str, network: Network, work: Work, load: Callable[[np.ndarray], Shard], pieces: Sequence[np.ndarray]
-        ) -> Iterator[Arrays]:
+        def run(stage: str, network: Network, job: Job, load: Load, pieces: Sequence[np.ndarray]) -> Iterator[Arrays]:
             nonlocal calls
             calls += 1
             files = [
@@ -57,7 +53,7 @@ class Folder:
             ]
             kept = [file.exists() for file in files]
             fresh = runner(
-                stage, network, work, load, [rows for rows, there in zip(pieces, kept, strict=True) if not there]
+                stage, network, job, load, [rows for rows, there in zip(pieces, kept, strict=True) if not there]
             )
             for file, there in zip(files, kept, strict=True):
                 result = read_npz(file) if there else next(fresh)

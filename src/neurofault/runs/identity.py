@@ -16,6 +16,8 @@ import torch
 
 from neurofault.base.result import Json, strict
 from neurofault.core import Files, Model, Subject
+from neurofault.generators.own import OwnGenerator
+from neurofault.localizers.own import OwnLocalizer
 from neurofault.localizers.ranking import Neuron, Ranking
 
 
@@ -27,6 +29,8 @@ def plain(value: Any) -> Any:
         return [value.layer, value.index]
     if isinstance(value, Ranking):
         return plain(value.neurons)
+    if isinstance(value, OwnGenerator | OwnLocalizer):
+        return {}
     if is_dataclass(value):
         return {item.name: plain(getattr(value, item.name)) for item in fields(value)}
     if isinstance(value, Mapping):

@@ -42,7 +42,7 @@ class Exported(nn.Module):
             if name == "assert_tensor_metadata":
                 graph.graph.erase_node(node)
         graph.recompile()
-        self._modules, self._parameters, self._buffers = graph._modules, graph._parameters, graph._buffers
+        self._modules, self._parameters, self._buffers = graph._modules, graph._parameters, graph._buffers  # noqa: SLF001
         vars(self).update(graph=graph, program=program)
         if None not in self.shape:
             rebatch.verify(self, torch.zeros(inputs[0].shape, dtype=inputs[0].dtype))

@@ -50,7 +50,7 @@ class Wrapped(nn.Module):
         numbers = {id(variable): number for number, variable in enumerate(model.weights)}
         for number, variable in enumerate(model.weights):
             self.register_parameter(f"w{number}", variable.value)
-        layers = vars(self)["layers"] = model._flatten_layers(include_self=False)
+        layers = vars(self)["layers"] = model._flatten_layers(include_self=False)  # noqa: SLF001
         for layer in reversed(layers):  # the outermost name wins: lstm, not lstm_cell
             if not hasattr(layer, "layers"):
                 self.names |= {f"w{numbers[id(variable)]}": layer.name for variable in layer.weights}

@@ -76,7 +76,7 @@ def as_model(given: Any) -> Model:
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return as_model(replace(model, module=module.module))
     if hasattr(module, "_orig_mod"):
-        return as_model(replace(model, module=module._orig_mod))
+        return as_model(replace(model, module=module._orig_mod))  # noqa: SLF001
     if isinstance(module, torch.jit.ScriptModule):
         opened = torchscript.from_module(module)
     elif any(kind.__module__.startswith("keras.") for kind in type(module).__mro__):

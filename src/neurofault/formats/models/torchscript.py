@@ -65,14 +65,14 @@ def _mirror(script: Any, holder: nn.Module) -> nn.Module:
         holder.register_parameter(name, nn.Parameter(tensor.detach(), tensor.requires_grad))
     for name, tensor in script.named_buffers(recurse=False):
         holder.register_buffer(name, tensor.detach())
-    for name, child in script._modules.items():
+    for name, child in script._modules.items():  # noqa: SLF001
         holder.add_module(name, _mirror(child, nn.Module()))
     return holder
 
 
 def _attribute(holder: Any, name: str) -> Any:
     if name == "_flat_weights":
-        return [getattr(holder, weight) for weight in holder.script._flat_weights_names]
+        return [getattr(holder, weight) for weight in holder.script._flat_weights_names]  # noqa: SLF001
     return getattr(holder if hasattr(holder, name) else holder.script, name)
 
 
@@ -156,7 +156,7 @@ def _operation(node: Any) -> Callable[..., Any]:
         return _PLAIN[kind]
     if node.schema() == "(no schema)":
         return lambda *_: _raise(f"the TorchScript operation {kind} is not supported; give the model as file.py:name")
-    schema = torch._C.parse_schema(node.schema())
+    schema = torch._C.parse_schema(node.schema())  # noqa: SLF001
     if f"{kind}.{schema.overload_name}" in _PLAIN:
         return _PLAIN[f"{kind}.{schema.overload_name}"]
     space, name = kind.split("::")

@@ -16,7 +16,7 @@ from neurofault.architectures.table import Blueprint
 from neurofault.base.errors import InputError
 from neurofault.base.files import staged
 from neurofault.base.result import Json, strict
-from neurofault.core import Arrays, Data, Model, attach, revised
+from neurofault.core import Arrays, Data, Model, revised
 from neurofault.formats.data import downloads
 from neurofault.formats.data.arrays import read_npz, write_npz
 from neurofault.formats.data.load import load_data
@@ -24,6 +24,7 @@ from neurofault.formats.models import checkpoint
 from neurofault.formats.models.load import load_model
 from neurofault.lab.papers.specimens import CLIPS, DATA, RESNET_20_SCALING, SCALES, Size, Specimen
 from neurofault.lab.training import train
+from neurofault.reading.attach import attach
 from neurofault.runs.identity import model_digest
 
 SPEAKERS = 30  # DeepSensor, section 5.1
@@ -145,7 +146,7 @@ class Bench:
 
         def measure() -> Json:
             with attach(model, test, **self.running) as subject:
-                return {"accuracy": subject.outcome.accuracy}
+                return {"accuracy": subject.evaluation.accuracy}
 
         loaded = Loaded(specimen, size, model, test, (model_digest(model), _content(test)))
         row |= {"parameters": sum(tensor.numel() for tensor in model.module.parameters()), "test rows": len(test)}

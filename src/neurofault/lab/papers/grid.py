@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Data, Subject, attach
+from neurofault.core import Arrays, Data, Subject
 from neurofault.generators import driver
-from neurofault.generators.judge import Reach
+from neurofault.generators.deepfault import prepared
+from neurofault.generators.judge import Budget
 from neurofault.generators.table import DeepFault
 from neurofault.lab.papers import specimens
 from neurofault.lab.papers.bench import Bench, Loaded, Unavailable
 from neurofault.localizers.random import draw
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.spectrum import MEASURES, spectra
-from neurofault.metrics.coverage import values
+from neurofault.reading.attach import attach
 
 NETWORKS = (
     specimens.MNIST_1,
@@ -38,24 +39,24 @@ WHITE = {"mnist": 1.0, "cifar10": 255.0}
 def _sweep(subject: Subject, tops: Sequence[int], steps: Sequence[float], per_class: int) -> Json:
     """Arrays over (trials, seeds), where a trial is a step and a k, with a measure or with one random run."""
     network, anatomy = subject.network, subject.network.anatomy
-    by_class = spectra(subject, [Focus(label) for label in range(network.classes)])
+    by_class = spectra(subject, [Focus(label) for label in range(network.task.count)])
     rng = np.random.default_rng(subject.seed)
     ranked = [label for label, spectrum in enumerate(by_class) if spectrum.has_failures]
     drawn = [rng.permutation(subject.seeds(None, label))[:per_class] for label in ranked]
     if not sum(map(len, drawn)):
         raise Unavailable("no class has both passes and failures in the test data")
     rows = np.concatenate(drawn)
-    before, trials = values(network, subject.batch(rows)[0]).cpu().numpy(), []
+    before, trials = network.values(subject.tensors(rows)[0]).cpu().numpy(), []
     for step, k in product(steps, tops):
         for measure in (*MEASURES, *["random"] * RANDOM_RUNS):
             if measure == "random":
                 order = np.stack([draw(anatomy, spectrum, k, STAR, rng) for spectrum in by_class])
             else:
                 order = np.stack([anatomy.best(spectrum.scores(measure, STAR), tops[-1]) for spectrum in by_class])
-            settings, started = DeepFault(top=k, step=step), time.perf_counter()
-            each = driver.find(subject, settings, Reach(distance=DISTANCE), rows, order[:, :k], finals=True).per_seed
+            generator, started = prepared(DeepFault(top=k, step=step), order[:, :k]), time.perf_counter()
+            each = driver.find(subject, generator, Budget(distance=DISTANCE), rows, finals=True).per_seed
             seconds, own = (time.perf_counter() - started) / len(rows), order[subject.y[rows]]
-            rose = np.take_along_axis(values(network, network.decode(each["final"])).cpu().numpy() > before, own, 1)
+            rose = np.take_along_axis(network.values(network.decode(each["final"])).cpu().numpy() > before, own, 1)
             trial: Json = {name: each[name] for name in ("loss", "correct", "l1", "l2", "linf", "raised")}
             trial |= {f"top {most}": rose[:, :most].mean(1) for most in tops}
             trial |= {"depth": anatomy.depth[own[:, :k]].mean(1) + 1, "seconds": np.full(len(rows), seconds)}
@@ -63,7 +64,7 @@ def _sweep(subject: Subject, tops: Sequence[int], steps: Sequence[float], per_cl
             trial |= {"step": step, "k": k, "measure": measure, "layers": layers, "example": each["final"][0]}
             trials.append(trial)
     kinds = [layer.kind for layer in anatomy.layers]
-    fixed = {"class": subject.y[rows], "seed": subject.shard(rows[:1]).stored[0], "kinds": kinds}
+    fixed = {"class": subject.y[rows], "seed": subject.batch(rows[:1]).stored[0], "kinds": kinds}
     return {name: np.stack([trial[name] for trial in trials]) for name in trials[0]} | fixed
 
 

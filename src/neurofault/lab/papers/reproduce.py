@@ -1,7 +1,5 @@
 """`reproduce`: runs a paper's experiments, and judges its claims."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from collections.abc import Sequence
@@ -21,7 +19,7 @@ from neurofault.lab.papers.bench import CELLS, Bench, Unavailable
 from neurofault.lab.papers.experiment import Experiment
 from neurofault.lab.papers.reproduction import FAILS, HOLDS, NOT_RUN, Reproduction, Section, write
 from neurofault.lab.papers.specimens import DATA, SCALES
-from neurofault.verbs.context import File
+from neurofault.verbs.run import File
 
 PAPERS = {"deepfault": deepfault, "deepsensor": deepsensor}
 

@@ -1,10 +1,7 @@
 """A reproduction's result, and the folder that it is written to."""
 
-from __future__ import annotations
-
 import json
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +11,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from neurofault.base.files import staged, write_text
-from neurofault.base.result import Json, Result
+from neurofault.base.result import Json, Result, Summary
 
 HOLDS, FAILS, NOT_RUN = "holds", "does not hold", "not run"
 SUMMARY = "results.md"
@@ -47,22 +44,13 @@ class Reproduction(Result):
         tables = {name: table.to_dict("records") for name, table in self.tables.items()}
         return {"claims": self.claims, "models": self.models, "tables": tables}
 
-    def _opening(self) -> list[str]:
-        return []
-
-    def _sentences(self) -> list[str]:
-        count = self._bars()[1]
-        return [
+    def summary(self) -> Summary:
+        count = {one: sum(claim["verdict"] == one for claim in self.claims) for one in (HOLDS, FAILS, NOT_RUN)}
+        line = (
             f"Claims of {self.settings['paper']} at scale {self.settings['scale']}: {count[HOLDS]} hold, "
             f"{count[FAILS]} do not, and {count[NOT_RUN]} were not run."
-        ]
-
-    def _rows(self) -> list[Json]:
-        return list(self.claims)
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        count = Counter(claim["verdict"] for claim in self.claims)
-        return "claims", {verdict: count[verdict] for verdict in (HOLDS, FAILS, NOT_RUN)}
+        )
+        return Summary([line], self.claims, "claims", count, opening="")
 
 
 def _cell(value: Any) -> str:
@@ -80,7 +68,7 @@ def _markdown(table: pd.DataFrame) -> str:
 
 def write(result: Reproduction, method: str, sections: Sequence[Section], out: Path) -> None:
     claims, models = pd.DataFrame(result.claims), pd.DataFrame(result.models)
-    parts = [f"# Reproduction of {result.settings['paper']}", *result._sentences(), method]
+    parts = [f"# Reproduction of {result.settings['paper']}", *result.summary().sentences, method]
     parts += ["## Claims", _markdown(claims)] if len(claims) else []
     parts += ["## Models and stand-ins", *result.notes, _markdown(models)]
     for section in sections:

@@ -9,17 +9,17 @@ import pandas as pd
 import torch
 
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Data, Model, Subject, attach, cut, with_weights
+from neurofault.core import Arrays, Ball, Data, Model, Subject, cut, with_weights
 from neurofault.generators import attacks, driver
-from neurofault.generators.judge import WITH_GRADIENT, Reach, Search
+from neurofault.generators.judge import WITH_GRADIENT, Budget
 from neurofault.generators.table import GENERATORS
 from neurofault.lab.papers.bench import Bench, Loaded, Unavailable
 from neurofault.lab.papers.specimens import DISTANCE, Size, Specimen
-from neurofault.metrics.coverage import values
+from neurofault.reading.attach import attach
 from neurofault.repairs import training
 from neurofault.repairs.table import Retrain
-from neurofault.verbs.finding import generate
-from neurofault.verbs.measuring import robustness, shapley
+from neurofault.verbs.measure import robustness, shapley
+from neurofault.verbs.search import generate
 
 BASELINES = ("deepxplore", "dlfuzz", "deephunter")
 METHODS = (*BASELINES, "deepsensor", "noise", "rivals")
@@ -86,9 +86,11 @@ def sweep(specimens: Sequence[Specimen], option: str, tried: Sequence[Any], benc
 def _attacked(subject: Subject, name: str, rows: np.ndarray, distance: float) -> np.ndarray:
     network, made = subject.network, []
     for piece in cut(rows, network, 120):
-        search = Search(network, subject.shard(piece), Reach(distance=1.0 if name in attacks.UNBOUNDED else distance))
-        change = attacks.attack(network, name, search.x, search.y, distance, subject.seed + int(piece[0]))
-        made.append(network.space.encode(search.shard.stored, search.project(search.everyone, change)))
+        ball = Ball(network, subject.batch(piece).stored, 1.0 if name in attacks.UNBOUNDED else distance)
+        change = attacks.attack(
+            network, name, ball.x, network.tensor(subject.y[piece]), distance, subject.seed + int(piece[0])
+        )
+        made.append(ball.store(ball.everyone, ball.project(ball.everyone, change))[0])
     return np.concatenate(made)
 
 
@@ -108,11 +110,10 @@ def _examples(
                 final = _attacked(subject, method, rows, distance)
             else:
                 own = dict(options)
-                reach = Reach(distance=distance, queries=own.pop("queries", None), seed=bench.seed)
-                generator = GENERATORS[method](**own)
-                plan = driver.prepare(subject, generator)
-                final = driver.find(subject, generator, reach, rows, plan, finals=True).per_seed["final"]
-            return {"x": subject.shard(rows).stored, "y": subject.y[rows], "final": final}
+                budget = Budget(distance=distance, queries=own.pop("queries", None), seed=bench.seed)
+                generator = driver.prepare(subject, GENERATORS[method](**own))
+                final = driver.find(subject, generator, budget, rows, finals=True).per_seed["final"]
+            return {"x": subject.batch(rows).stored, "y": subject.y[rows], "final": final}
 
     settings = {"work": "examples", "method": method, "seeds": count, "class": label, "distance": distance}
     return bench.cell(on, settings | options, work, data)
@@ -126,7 +127,12 @@ def _retrained(bench: Bench, on: Loaded, method: str) -> Loaded:
     def work() -> Json:
         with attach(on.model, data, **bench.running) as subject:
             weights = training.train(
-                subject.network, len(data), lambda rows, *_: subject.batch(rows), recipe.epochs, recipe.rate, bench.seed
+                subject.network,
+                len(data),
+                lambda rows, *_: subject.tensors(rows),
+                recipe.epochs,
+                recipe.rate,
+                bench.seed,
             )
         return {name: tensor.cpu().numpy() for name, tensor in weights.items()}
 
@@ -199,13 +205,8 @@ def _embed(bench: Bench, model: Model, test: Data, made: dict[str, np.ndarray], 
         confused = network.logits(network.decode(made["deepsensor"])).softmax(1).sum(0).cpu().numpy()
         confused[label] = -1
         benign = {"the seeds' class": label, "the likeliest wrong class": int(confused.argmax())}
-        groups = {name: subject.shard(np.flatnonzero(subject.y == one)[:most]).stored for name, one in benign.items()}
-        last = network.anatomy.sizes[-1]
-        seen = {
-            name: values(network, network.decode(x))[:, -last:].cpu().numpy()
-            for name, x in (groups | made).items()
-            if len(x)
-        }
+        groups = {name: subject.batch(np.flatnonzero(subject.y == one)[:most]).stored for name, one in benign.items()}
+        seen = {n: network.embedding(network.decode(x)).cpu().numpy() for n, x in (groups | made).items() if len(x)}
     names, points = np.concatenate([[name] * len(x) for name, x in seen.items()]), np.concatenate(list(seen.values()))
     if len(seen["the seeds' class"]) < 2:
         raise Unavailable("the test data has too few inputs of one class")
@@ -237,11 +238,6 @@ def examples(specimens: Sequence[Specimen], methods: Sequence[str], bench: Bench
         made = {method: _examples(bench, on, method, on.size.studied) for method in methods}
         images = {"seed": made[methods[0]]["x"][0]} | {method: one["final"][0] for method, one in made.items()}
         for method, image in images.items():
-            rows.append(
-                {
-                    "network": on.specimen.label,
-                    "method": method,
-                    "image": image / (1 if image.dtype.kind == "f" else 255),
-                }
-            )
+            unit = image / (1 if image.dtype.kind == "f" else 255)
+            rows.append({"network": on.specimen.label, "method": method, "image": unit})
     return pd.DataFrame(rows)

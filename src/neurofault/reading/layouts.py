@@ -2,18 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from torch import Tensor
-
-
-@dataclass(frozen=True)
-class Layout:
-    shape: tuple[int, ...]  # of one input, as the model gets it
-    move: tuple[int, int] | None = None  # an axis of the batch, and its new place
-
-    def apply(self, x: Tensor) -> Tensor:
-        return (x.movedim(*self.move) if self.move else x).reshape(len(x), *self.shape)
+from neurofault.core import Layout
 
 
 def layouts(shape: tuple[int, ...], wanted: Sequence[int | None] | None, channels_first: bool) -> list[list[Layout]]:

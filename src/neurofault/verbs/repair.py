@@ -1,16 +1,16 @@
 """The verb that changes weights."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from neurofault.base.options import configure, share
+from neurofault.base.result import Json
 from neurofault.localizers.ranking import Focus
-from neurofault.repairs import scoring
-from neurofault.repairs.job import Job
-from neurofault.repairs.scoring import Repair
+from neurofault.reading.attach import beside
+from neurofault.repairs.request import Request
 from neurofault.repairs.table import REPAIRS
-from neurofault.verbs.context import DataLike, ModelLike, open_data, opened
+from neurofault.results import repair as scoring
+from neurofault.results.repair import Repair
+from neurofault.verbs.run import DataLike, ModelLike, RunOptions, open_data, opened
 
 
 def repair(
@@ -35,27 +35,16 @@ def repair(
     """
     settings = configure(REPAIRS, method, options)
     share("max_drop", max_drop)
-    with opened(model, data, seed, device, batch_size) as run:
-        subject, network, reach = run.subject, run.subject.network, run.reach(distance)
+    with opened(model, data, RunOptions(seed, device, batch_size)) as run:
+        subject, network, budget = run.subject, run.subject.network, run.budget(distance)
         focus = Focus.of(subject, only_class, confusion)
         other = None if holdout is None else open_data(holdout)
-        own = {
-            "method": method,
-            "distance": reach.distance if settings.against_perturbation else distance,
-            "class": only_class,
-        }
-        run.begin(
-            own
-            | {
-                "confusion": confusion,
-                "max_drop": max_drop,
-                "holdout": other and other.origin.name,
-                "options": settings,
-            }
-        )
-        sides = scoring.sides(subject, focus) if other is None else (subject, subject.beside(other))
+        own: Json = {"method": method, "distance": budget.distance if settings.against_perturbation else distance}
+        own |= {"class": only_class, "confusion": confusion, "max_drop": max_drop}
+        run.begin(own | {"holdout": other and other.origin.name, "options": settings})
+        sides = scoring.sides(subject, focus) if other is None else beside(subject, other)
         if distance is not None and not settings.against_perturbation:
-            sides = scoring.with_failures(sides[0], reach), scoring.with_failures(sides[1], reach)
-        result, patch = scoring.run(Job(sides[0], focus, reach, max_drop), sides[1], settings)
+            sides = scoring.with_failures(sides[0], budget), scoring.with_failures(sides[1], budget)
+        result, patch = scoring.run(Request(sides[0], focus, budget, max_drop), sides[1], settings)
         result = run.stamp(result)
     return scoring.with_model(result, network.model, patch)

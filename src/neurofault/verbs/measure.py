@@ -1,7 +1,5 @@
 """The verbs that measure: inspect, coverage, robustness, compare and shapley."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -12,23 +10,27 @@ import torch
 
 from neurofault.base.errors import InputError, choose
 from neurofault.base.options import at_least
-from neurofault.core import Data, generator_for, kind_of, shards
+from neurofault.core import Data, generator_for
 from neurofault.formats.data.load import load_data
 from neurofault.formats.models.load import as_model
 from neurofault.generators import attacks
+from neurofault.generators.judge import Generator
 from neurofault.generators.table import CRITERIA, GENERATORS
 from neurofault.metrics import coverage as criteria
 from neurofault.metrics import shapley as game
 from neurofault.metrics.coverage import Coverage
 from neurofault.metrics.shapley import ShapleyValues
+from neurofault.reading.attach import beside
+from neurofault.reading.scale import kind_of
 from neurofault.results import comparison as comparing
 from neurofault.results import inspection
 from neurofault.results import robustness as measures
-from neurofault.results.check import Plan
 from neurofault.results.comparison import Comparison
 from neurofault.results.inspection import Inspection
+from neurofault.results.plan import affordable_rows
 from neurofault.results.robustness import Robustness
-from neurofault.verbs.context import DataLike, File, ModelLike, open_data, opened
+from neurofault.verbs.methods import generator_of
+from neurofault.verbs.run import DataLike, File, ModelLike, RunOptions, open_data, opened
 
 
 def _names(given: str | Sequence[str], known: Sequence[str], what: str) -> list[str]:
@@ -48,12 +50,12 @@ def inspect(
     if data is None:
         read = as_model(model)
         return replace(inspection.without_data(read, device), settings={"model": read.origin.name})
-    with opened(model, data, seed, device, batch_size) as run:
-        rows = Plan.of(run.subject.network.anatomy.cost, 1).rows
+    with opened(model, data, RunOptions(seed, device, batch_size)) as run:
+        rows = affordable_rows(run.subject)
         if rows < len(run.subject):
             run.subject.notes.append(f"To save time with this model, only the first {rows:,} rows were used.")
             run.subject = run.subject.take(np.arange(rows))
-        run.subject.notes += inspection.hints(run.subject)
+        run.subject.notes.extend(inspection.hints(run.subject))
         return run.stamp(inspection.of_network(run.subject.network))
 
 
@@ -85,15 +87,10 @@ def coverage(
     at_least("top", top, 1)
     at_least("threshold", threshold, -1e30)
     profile = load_data(profile, split="train") if isinstance(profile, str | PathLike) else profile
-    with opened(model, data, seed, device, batch_size) as run:
-        training = None if profile is None else run.subject.beside(open_data(profile))
-        own = {
-            "criterion": names,
-            "profile": training and training.data.origin.name,
-            "threshold": threshold,
-            "scaled": scaled,
-        }
-        run.begin(own | {"sections": sections, "top": top})
+    with opened(model, data, RunOptions(seed, device, batch_size)) as run:
+        run.subject, training = (run.subject, None) if profile is None else beside(run.subject, open_data(profile))
+        own = {"criterion": names, "profile": training and training.data.origin.name, "threshold": threshold}
+        run.begin(own | {"scaled": scaled, "sections": sections, "top": top})
         ranges = None if training is None else criteria.Profile.of(criteria.stream(training, np.arange(len(training))))
         sizes = run.subject.network.anatomy.sizes
         chosen = [criteria.Criterion(name, sizes, ranges, threshold, scaled, sections, top) for name in names]
@@ -124,9 +121,9 @@ def robustness(
     sampling, data = measures.Sampling(norm=norm, radius=radius, batches=batches, samples=samples), open_data(data)
     names = _names(metric or ("everyday" if kind_of(data) in ("image", "audio") else "pgd"), measures.METRICS, "metric")
     at_least("seeds", seeds, 1)
-    with opened(model, data, seed, device, batch_size) as run:
-        distances = [run.reach(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
-        if run.subject.network.regression and names != ["everyday"]:
+    with opened(model, data, RunOptions(seed, device, batch_size)) as run:
+        distances = [run.budget(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
+        if not run.subject.network.task.has_classes and names != ["everyday"]:
             raise InputError(
                 "Attacks and CLEVER need classes, and --tolerance makes this a regression. "
                 "Use `generate`, which gives the share of seeds that small changes break."
@@ -135,23 +132,23 @@ def robustness(
         run.begin({"metric": names, "distance": distances, "seeds": seeds, "against": second, **vars(sampling)})
         subjects = [run.subject]
         if second is not None:
-            subjects.append(run.stack.enter_context(opened(second, data, seed, device, batch_size)).subject)
-            if subjects[1].network.classes != run.subject.network.classes:
+            subjects.append(run.stack.enter_context(opened(second, data, RunOptions(seed, device, batch_size))).subject)
+            if subjects[1].network.task.count != run.subject.network.task.count:
                 raise InputError(f"{second} has other classes than the model. Give --against one for the same task.")
-        rows = np.flatnonzero(np.all([subject.outcome.passed for subject in subjects], 0))
+        rows = np.flatnonzero(np.all([subject.evaluation.passed for subject in subjects], 0))
         rows = rows[: seeds or (20 if "clever" in names else 100)]
         first, *other = (
             measures.measure(subject, names, rows, seeds or measures.ROWS, distances, sampling) for subject in subjects
         )
-        beside = other[0] | {"accuracy": subjects[1].outcome.accuracy} if other else None
-        return run.stamp(Robustness(seeds=len(rows), metrics=first, against=beside))
+        second_model = other[0] | {"accuracy": subjects[1].evaluation.accuracy} if other else None
+        return run.stamp(Robustness(seeds=len(rows), metrics=first, against=second_model))
 
 
 def compare(
     model: ModelLike,
     data: DataLike,
     *,
-    methods: str | Sequence[str] | None = None,
+    methods: str | Sequence[str | Generator] | None = None,
     distance: float | None = None,
     norm: str = "linf",
     queries: int = 600,
@@ -170,19 +167,27 @@ def compare(
     """
     at_least("repeats", repeats, 1)
     at_least("seeds", seeds, 1)
-    beside = None if overlap is None else _names(overlap, ("generators", *attacks.ATTACKS), "--overlap")
-    with opened(model, data, seed, device, batch_size) as run:
-        network, reach = run.subject.network, run.reach(distance, norm, queries)
+    shared = None if overlap is None else _names(overlap, ("generators", *attacks.ATTACKS), "--overlap")
+    with opened(model, data, RunOptions(seed, device, batch_size, out, force)) as run:
+        network, budget = run.subject.network, run.budget(distance, norm, queries)
         suited = [
             n
             for n, row in GENERATORS.items()
-            if network.space.kind in row.kinds and not (row.needs_classes and network.regression)
+            if network.space.kind in row.kinds and network.task.has_classes >= row.needs_classes
         ]
-        names = suited if methods is None else _names(methods, list(GENERATORS), "method")
-        run.begin({"methods": names, **vars(reach), "seeds": seeds, "repeats": repeats, "overlap": beside}, out, force)
-        run.subject.runner = shards.here  # shards kept from a stopped run would falsify the times
-        with_attacks = None if beside is None else [name for name in beside if name != "generators"]
-        result = run.stamp(comparing.compare(run.subject, names, reach, seeds, repeats, with_attacks))
+        given = suited if methods is None else methods.split(",") if isinstance(methods, str) else methods or [""]
+        named = [one.strip().lower() if isinstance(one, str) and ":" not in one else one for one in given]
+        chosen = [generator_of(one, {}) for one in dict.fromkeys(named)]
+        own = {
+            "methods": [method.name for method in chosen],
+            **vars(budget),
+            "seeds": seeds,
+            "repeats": repeats,
+            "overlap": shared,
+        }
+        subject = run.begin(own, resume=False)  # shards kept from a stopped run would falsify the times
+        with_attacks = None if shared is None else [name for name in shared if name != "generators"]
+        result = run.stamp(comparing.compare(subject, chosen, budget, seeds, repeats, with_attacks))
         if run.out:
             run.out.write(result.to_dict(), {})
         return result
@@ -206,14 +211,14 @@ def shapley(
     """
     choose(dict.fromkeys(game.ESTIMATORS), estimator, "estimator")
     at_least("samples", samples, 1)
-    with opened(model, data, seed, device, batch_size) as run:
+    with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         subject, network = run.subject, run.subject.network
         rows, changed = getattr(perturbed, "source", np.arange(len(subject))), getattr(perturbed, "x", perturbed)
         stored = np.asarray(Data(changed, np.zeros(len(changed))).x)
         if (
             stored.shape != (len(rows), *network.space.shape)
             or not len(rows)
-            or (network.space.white and stored.dtype.kind == "f")
+            or (network.space.max_value and stored.dtype.kind == "f")
         ):
             raise InputError(
                 f"The perturbed inputs are {stored.dtype} {stored.shape}. Give one for each of the {len(rows)} seeds, "
@@ -221,6 +226,6 @@ def shapley(
             )
         network.space.validate(stored, rows)
         run.begin({"estimator": game.resolve(network, estimator), "samples": samples})
-        x, y = subject.batch(rows)
+        x, y = subject.tensors(rows)
         pairs, streams = torch.stack([x, network.decode(stored)], 1), [generator_for(seed, row) for row in rows]
         return run.stamp(game.estimate(network, pairs, y, estimator, samples, streams))

@@ -1,21 +1,22 @@
 """Finds the reading of the data that a model accepts."""
 
 import copy
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from neurofault.backends.pytorch import borrowed, call
 from neurofault.base.errors import InputError, brief
-from neurofault.core import outputs
-from neurofault.core.data import Data, Files, all_labels
-from neurofault.core.layout import layouts
-from neurofault.core.model import Model, with_weights
-from neurofault.core.network import Network, borrowed
-from neurofault.core.space import space_of
+from neurofault.core import Data, Files, Layout, Model, Preprocessing, Reading, all_labels, with_weights
+from neurofault.neurons import outputs
+from neurofault.reading.layouts import layouts
+from neurofault.reading.scale import space_of
 
 
-def fit(model: Model, data: Data, device: torch.device) -> tuple[Network, Data]:
-    """The network, and the data decoded in the way that suits it."""
+def fit(model: Model, data: Data, device: torch.device) -> tuple[Reading, Data]:
+    """The reading, and the data decoded in the way that suits it."""
     if not len(data):
         raise InputError("The data has no rows. Give at least one labelled input.")
     if any(tensor.is_inference() for tensor in (*model.module.parameters(), *model.module.buffers())):
@@ -37,16 +38,16 @@ def fit(model: Model, data: Data, device: torch.device) -> tuple[Network, Data]:
             fitting = []
             for layout in group:
                 try:
-                    network = Network(model, space, layout, sample, device, None)
+                    preprocess = _preprocessing(model, layout, device)
                     with borrowed(model.module, device):
-                        result = network.call(network.decode(sample))
+                        result = call(model.module, preprocess(space.decode(sample, device)))
                 except Exception as error:  # the user's own code, which can raise anything
                     complaints.append(error)
                     continue
-                network.output = outputs.locate(result, 2, model.output, classes)
-                out = result if network.output is None else outputs.parts(result)[network.output]
+                key = outputs.locate(result, 2, model.output, classes)
+                out = result if key is None else outputs.parts(result)[key]
                 if outputs.is_prediction(out, 2):
-                    fitting.append(network)
+                    fitting.append(Reading(model, space, preprocess, key, sample, device))
                 else:
                     complaints.append(
                         ValueError(f"2 inputs gave an output of shape {tuple(np.shape(out))}, not (2, classes)")
@@ -55,7 +56,7 @@ def fit(model: Model, data: Data, device: torch.device) -> tuple[Network, Data]:
                 return fitting[0], data
             if fitting:
                 raise InputError(
-                    f"Inputs of shape {space.shape} can be fitted to the model's {fitting[0].layout.shape} in more "
+                    f"Inputs of shape {space.shape} can be fitted to the model's {group[0].shape} in more "
                     "than one way. Save the data in the model's own shape."
                 )
     if complaints and all(isinstance(error, InputError) for error in complaints):
@@ -65,6 +66,24 @@ def fit(model: Model, data: Data, device: torch.device) -> tuple[Network, Data]:
         + (f" ({brief(complaints[0])})" if complaints else "")
         + ". Give data of the shape that it was trained on; for image files, set --size."
     )
+
+
+def _preprocessing(model: Model, layout: Layout, device: torch.device) -> Preprocessing:
+    def per_channel(name: str, values: Any) -> Tensor | None:
+        if values is None:
+            return None
+        tensor, shape = torch.tensor(np.ravel(values), dtype=torch.float32, device=device), layout.shape
+        if len(tensor) in (1, shape[-1]) and len(tensor) != shape[0]:
+            return tensor
+        if len(tensor) == shape[0]:
+            return tensor.reshape(-1, *[1] * (len(shape) - 1))
+        raise InputError(
+            f"--{name} has {len(tensor)} values for inputs of shape {shape}. Give one, or one per channel."
+        )
+
+    mean, std, size = per_channel("mean", model.mean), per_channel("std", model.std), model.origin.image_size
+    resized = model.input_shape == (3, None, None) and layout.shape[1:] != size
+    return Preprocessing(layout, size if resized else None, mean, std, model.origin.blue_first)
 
 
 def _expectation(model: Model) -> str:

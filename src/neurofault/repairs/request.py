@@ -1,22 +1,21 @@
 """What a repair is given, and what it gives back."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from neurofault.core import Subject, Weights, shards
-from neurofault.generators.judge import Reach
+from neurofault.core import Evaluation, Subject, Weights, here
+from neurofault.generators.judge import Budget
 from neurofault.localizers.ranking import Focus, Neuron
 
 
 @dataclass(frozen=True)
-class Job:
+class Request:
     subject: Subject  # holds no held-out row
     focus: Focus
-    reach: Reach
+    budget: Budget
     max_drop: float  # of overall accuracy, that a repair of some failures may cost
 
 
@@ -27,16 +26,17 @@ class Patch:
 
 
 @contextmanager
-def patched(subject: Subject, weights: Weights) -> Iterator[Subject]:
-    """The subject, with its model's parameters pointing at other values meanwhile. None is written to."""
+def patched(subject: Subject, weights: Weights, known: Evaluation | None = None) -> Iterator[Subject]:
+    """The subject, with its model's parameters pointing at other values meanwhile. None is written to.
+
+    `known` is the evaluation under those weights, if the caller has it.
+    """
     parameters = subject.network.parameters
     before = {name: parameters[name].data for name in weights}
-    changed = copy.copy(subject)
-    changed.known, changed.runner = None if weights else subject.known, shards.here
     try:
         for name, tensor in weights.items():
             parameters[name].data = torch.empty_like(before[name]).copy_(tensor)
-        yield changed
+        yield replace(subject, runner=here, given=known if weights else subject.evaluation)
     finally:
         for name, data in before.items():
             parameters[name].data = data

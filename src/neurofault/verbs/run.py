@@ -1,7 +1,5 @@
 """What every verb does before and after its own work."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterator, Mapping
@@ -17,10 +15,11 @@ from torch.utils.data import DataLoader, Dataset
 from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
 from neurofault.base.result import Result
-from neurofault.core import Data, Model, Subject, attach
+from neurofault.core import Data, Model, Subject
 from neurofault.formats.data.load import as_data
 from neurofault.formats.models.load import as_model
-from neurofault.generators.judge import Reach
+from neurofault.generators.judge import Budget
+from neurofault.reading.attach import attach
 from neurofault.results.suite import Suite
 from neurofault.runs import folder, identity
 
@@ -32,20 +31,34 @@ log = logging.getLogger("neurofault")
 
 
 def open_data(data: DataLike) -> Data:
-    return data._data() if isinstance(data, Suite) else as_data(data)
+    return data.to_data() if isinstance(data, Suite) else as_data(data)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options that all verbs share."""
+
+    seed: int = 0
+    device: str | None = None
+    batch_size: int | None = None
+    out: File | None = None
+    force: bool = False
+    workers: int | None = None
+    scheduler: str | None = None
 
 
 @dataclass
 class Run:
     subject: Subject
+    options: RunOptions
     stack: ExitStack
     started: float
     settings: Mapping[str, Any]
     out: folder.Folder | None = None
 
-    def reach(
+    def budget(
         self, distance: float | None, norm: str = "linf", queries: int | None = None, shrink: bool = False
-    ) -> Reach:
+    ) -> Budget:
         space = self.subject.network.space
         if distance is None:  # for L2, half the way to a corner of the usual box
             distance = space.usual_distance * (self.subject.network.sample[0].size ** 0.5 / 2 if norm == "l2" else 1)
@@ -54,31 +67,28 @@ class Run:
                 f"--distance is {distance:g}, but it is a share of the input range, from 0 to 1. "
                 "For 8 grey levels, give 8/255."
             )
-        return Reach(distance=distance, norm=norm, queries=queries, shrink=shrink, seed=self.subject.seed)
+        return Budget(distance=distance, norm=norm, queries=queries, shrink=shrink, seed=self.subject.seed)
 
-    def begin(
-        self,
-        settings: Mapping[str, Any],
-        out: File | None = None,
-        force: bool = False,
-        workers: int | None = None,
-        scheduler: str | None = None,
-    ) -> None:
-        """Fix the settings, take the run folder, and connect to the cluster."""
-        subject, self.settings = self.subject, settings
-        at_least("workers", workers, 1)
-        if workers and scheduler is not None:
+    def begin(self, settings: Mapping[str, Any], resume: bool = True) -> Subject:
+        """Fix the settings, take the run folder, and connect to the cluster. Returns the subject that uses them.
+
+        Without `resume` no shard is kept. That is for a user's own generator, whose code may change between runs.
+        """
+        subject, options, runner, self.settings = self.subject, self.options, self.subject.runner, settings
+        at_least("workers", options.workers, 1)
+        if options.workers and options.scheduler is not None:
             raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
-        if out is not None:
+        if options.out is not None:
             inputs = (*subject.network.model.origin.files, Path(subject.data.origin.name))
-            self.out = self.stack.enter_context(folder.claim(Path(out), force, inputs))
-        if workers or scheduler is not None:
+            self.out = self.stack.enter_context(folder.claim(Path(options.out), options.force, inputs))
+        if options.workers or options.scheduler is not None:
             from neurofault.runs.cluster import on_dask
 
-            subject.runner = self.stack.enter_context(on_dask(subject.network, workers, scheduler))
-        if self.out:
-            subject.runner = self.out.resuming(subject.runner, identity.identity(subject, settings))
-        self.started = time.perf_counter()
+            runner = self.stack.enter_context(on_dask(subject.network, options.workers, options.scheduler))
+        if self.out and resume:
+            runner = self.out.resuming(runner, identity.identity(subject, settings))
+        self.subject, self.started = replace(subject, runner=runner), time.perf_counter()
+        return self.subject
 
     def stamp(self, result: R, settings: Mapping[str, Any] | None = None, started: float | None = None) -> R:
         """With `settings` and `started`, the result is one part of the run."""
@@ -87,7 +97,7 @@ class Run:
             log.warning("%s", note)
         return replace(
             result,
-            accuracy=self.subject.outcome.accuracy,
+            accuracy=self.subject.evaluation.accuracy,
             notes=notes,
             settings=identity.settings(self.subject, self.settings if settings is None else settings),
             seconds=time.perf_counter() - (started or self.started),
@@ -95,9 +105,8 @@ class Run:
 
 
 @contextmanager
-def opened(model: ModelLike, data: DataLike, seed: int, device: str | None, batch_size: int | None) -> Iterator[Run]:
+def opened(model: ModelLike, data: DataLike, options: RunOptions) -> Iterator[Run]:
     with ExitStack() as stack:
-        subject = stack.enter_context(
-            attach(as_model(model), open_data(data), seed=seed, device=device, batch_size=batch_size)
-        )
-        yield Run(subject, stack, time.perf_counter(), {})
+        given = as_model(model), open_data(data)
+        subject = attach(*given, seed=options.seed, device=options.device, batch_size=options.batch_size)
+        yield Run(stack.enter_context(subject), options, stack, time.perf_counter(), {})

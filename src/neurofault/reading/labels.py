@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.base.errors import InputError
-from neurofault.core.data import Data, all_labels
+from neurofault.core import Data, Network, all_labels
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,12 @@ class Labels:
     notes: tuple[str, ...] = ()
 
 
-def targets(data: Data, outputs: int) -> Labels:
+def labels_of(data: Data, network: Network) -> Labels:
+    task = network.task
+    return _classes(data, task.count, network.model.classes) if task.has_classes else _targets(data, task.width)
+
+
+def _targets(data: Data, outputs: int) -> Labels:
     try:
         y = data.y.astype(np.float32).reshape(len(data), -1)
     except ValueError:
@@ -29,7 +34,7 @@ def targets(data: Data, outputs: int) -> Labels:
     return Labels(y, ("within tolerance", "too high", "too low"))
 
 
-def classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
+def _classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
     """`count` is the model's number of classes, and `known` their names if it has any."""
     if known is not None and len(known) != count:
         raise InputError(f"There are {len(known)} class names for the model's {count} classes. Correct --classes.")

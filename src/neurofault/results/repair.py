@@ -1,8 +1,5 @@
 """Runs a repair on one side of the data, and scores it on the other."""
 
-from __future__ import annotations
-
-import copy
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -10,21 +7,21 @@ from pathlib import Path
 import numpy as np
 
 from neurofault.base.errors import InputError
-from neurofault.base.result import Json, Result
-from neurofault.base.statistics import interval, luck, ratio
+from neurofault.base.result import Json, Result, Summary
+from neurofault.base.statistics import interval, ratio, sign_test
 from neurofault.core import Model, Subject, revised, with_weights
 from neurofault.formats.models.load import save_model
 from neurofault.generators import driver
-from neurofault.generators.judge import Reach
+from neurofault.generators.judge import Budget
 from neurofault.generators.table import Rivals
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.sampling import split
-from neurofault.repairs.job import Job, Patch, patched
-from neurofault.repairs.table import Remedy
+from neurofault.repairs.request import Patch, Request, patched
+from neurofault.repairs.table import RepairMethod
 
 HELD_OUT = 1 / 3
 SEARCHED = 500  # the most rows on a side that failures are generated from
-LUCK = 0.1  # a repair is better only if chance would do as well less often than this
+P_VALUE = 0.1  # a repair is better only if chance would do as well less often than this
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -60,22 +57,17 @@ class Repair(Result):
         neurons = [{"layer": layer, "index": index} for layer, index in self.neurons]
         return {name: getattr(self, name) for name in names} | {"neurons": neurons}
 
-    def _sentences(self) -> list[str]:
-        return [self.verdict]
-
-    def _rows(self) -> list[Json]:
-        return [
-            {"held out": name, "share": getattr(self, name), "from": low, "to": high}
-            for name, (low, high) in self.intervals.items()
+    def summary(self) -> Summary:
+        shares = {name: getattr(self, name) for name in self.intervals}
+        rows = [
+            {"held out": n, "share": shares[n], "from": low, "to": high} for n, (low, high) in self.intervals.items()
         ]
-
-    def _bars(self) -> tuple[str, dict[str, float]]:
-        return "share of held-out inputs", {name: getattr(self, name) for name in self.intervals}
+        return Summary([self.verdict], rows, "share of held-out inputs", shares)
 
 
 def sides(subject: Subject, focus: Focus) -> tuple[Subject, Subject]:
-    outcome = subject.outcome
-    strata = 2 * focus.failures(outcome) + outcome.passed
+    evaluation = subject.evaluation
+    strata = 2 * focus.failures(evaluation) + evaluation.passed
     fit, held = split(subject, np.arange(len(subject)), strata, HELD_OUT)
     if not len(held):
         raise InputError(
@@ -84,38 +76,34 @@ def sides(subject: Subject, focus: Focus) -> tuple[Subject, Subject]:
     return subject.take(fit), subject.take(held)
 
 
-def with_failures(side: Subject, reach: Reach) -> Subject:
+def with_failures(side: Subject, budget: Budget) -> Subject:
     """The side's rows, and failures generated from its own seeds."""
-    found = driver.find(side, Rivals(rivals=2), reach, side.seeds(SEARCHED), None).failures
-    joined, data = copy.copy(side), copy.copy(side.data)
-    data.x = np.concatenate([side.shard(np.arange(len(side))).stored, found["x"]])
-    data = revised(data, seeds=np.concatenate([side.groups, side.groups[found["source"]]]))
-    joined.data, joined.y, joined.index, joined.known = (
-        data,
+    found = driver.generate(side, Rivals(rivals=2), budget, SEARCHED).failures
+    data = revised(side.data, seeds=np.concatenate([side.groups, side.groups[found["source"]]]))
+    data.x, y = (
+        np.concatenate([side.batch(np.arange(len(side))).stored, found["x"]]),
         np.concatenate([side.y, found["y"]]),
-        np.arange(data.x.shape[0]),
-        None,
     )
-    return joined
+    return replace(side, data=data, y=y, index=np.arange(len(y)), given=None)
 
 
-def _survivors(subject: Subject, reach: Reach) -> np.ndarray:
+def _survivors(subject: Subject, budget: Budget) -> np.ndarray:
     """Which rows are right, and stay right under the default search."""
-    broken = driver.find(subject, Rivals(), reach, subject.seeds(None), None).broken
-    return subject.outcome.passed & ~np.isin(np.arange(len(subject)), broken)
+    broken = driver.generate(subject, Rivals(), budget, None).broken
+    return subject.evaluation.passed & ~np.isin(np.arange(len(subject)), broken)
 
 
-def run(job: Job, held: Subject, settings: Remedy) -> tuple[Repair, Patch]:
-    patch, focus, before = settings.code().mend(job, settings), job.focus, held.outcome
+def run(request: Request, held: Subject, settings: RepairMethod) -> tuple[Repair, Patch]:
+    patch, focus, before = settings.repair(request), request.focus, held.evaluation
     with patched(held, patch.weights) as changed:
-        after = changed.outcome
+        after = changed.evaluation
     wrong, right, wrong_now = focus.failures(before), after.passed, focus.failures(after)
     counts = {"before": (before.passed.sum(), len(held)), "after": (after.passed.sum(), len(held))}
     if settings.against_perturbation:
         part = held.take(np.flatnonzero(focus.inputs(before))[:SEARCHED])
-        wrong = ~_survivors(part, job.reach)
+        wrong = ~_survivors(part, request.budget)
         with patched(part, patch.weights) as changed:
-            right = _survivors(changed, job.reach)
+            right = _survivors(changed, request.budget)
         wrong_now = ~right
         counts |= {"robust_before": ((~wrong).sum(), len(part)), "robust_after": (right.sum(), len(part))}
     fixed, spoiled = int((wrong & right).sum()), int((wrong_now & ~wrong).sum())
@@ -124,8 +112,8 @@ def run(job: Job, held: Subject, settings: Remedy) -> tuple[Repair, Patch]:
         "break_rate": ((before.passed & ~after.passed).sum(), before.passed.sum()),
     }
     shares = {name: ratio(*count) for name, count in counts.items()}
-    too_costly = focus.label is not None and shares["before"] - shares["after"] > job.max_drop
-    improved = bool(patch.weights) and luck(fixed, spoiled) < LUCK and not too_costly
+    too_costly = focus.label is not None and shares["before"] - shares["after"] > request.max_drop
+    improved = bool(patch.weights) and sign_test(fixed, spoiled) < P_VALUE and not too_costly
 
     added = spoiled if settings.against_perturbation else counts["break_rate"][0]
     record = f"it fixes {fixed} of {wrong.sum()} failures and adds {added}"

@@ -1,0 +1,1 @@
+"""The runtimes that can run a model. Each meets `core.Backend`."""

@@ -1,0 +1,72 @@
+"""A model's answers on rows of data. They are worked out once, and never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from neurofault.base.errors import InputError
+from neurofault.core.batch import Arrays, Batch
+from neurofault.core.model import Weights
+from neurofault.core.network import Network
+from neurofault.core.task import margin
+
+KEPT = 16  # scores per row, so that memory does not grow with rows times classes
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Every array has one entry per row. `label` and `predicted` are outcomes of the task."""
+
+    label: np.ndarray
+    predicted: np.ndarray
+    answer: np.ndarray  # in the form of the targets
+    margin: np.ndarray  # above 0 where the model is wrong
+    loss: np.ndarray
+    top: np.ndarray  # (rows, KEPT at most): the outcomes with the highest scores, best first
+    scores: np.ndarray  # of those
+
+    @property
+    def passed(self) -> np.ndarray:
+        return self.label == self.predicted
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.passed.mean())
+
+    @cached_property
+    def temperature(self) -> float:
+        """The divisor of the scores, from 1/900 to 30, at which the model is as sure as it is right."""
+        grid = 30 ** (np.arange(-58, 30) / 29)
+        return float(grid[np.logaddexp(0, self.margin[:5000, None] / grid).sum(0).argmin()])
+
+    def __getitem__(self, rows: np.ndarray) -> Evaluation:
+        return Evaluation(*(getattr(self, item.name)[rows] for item in fields(self)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Arrays]) -> Evaluation:
+        return cls(*(np.concatenate([part[item.name] for part in parts]) for item in fields(cls)))
+
+
+def answers(network: Network, out: Tensor, batch: Batch) -> Arrays:
+    """A batch's part of an `Evaluation`, from the network's outputs on it."""
+    finite = out.amax(1).isfinite()  # NaN spreads to the maximum; -inf may mask a class
+    if not finite.all():
+        raise InputError(
+            f"The model's output is NaN or infinite for row {batch.rows[int(finite.byte().argmin())]}. "
+            "Check its weights for NaN, and --mean and --std."
+        )
+    task, y = network.task, network.tensor(batch.y)
+    scores, label = task.scores(out, y)
+    predicted, best = scores.argmax(1), scores.topk(min(KEPT, task.count))
+    found = {"label": label, "predicted": predicted, "answer": task.answer(out, predicted), "scores": best.values}
+    found |= {"margin": margin(scores, label), "loss": task.loss(out, y), "top": best.indices.int()}
+    return {key: value.cpu().numpy() for key, value in found.items()}
+
+
+def evaluate(weights: Weights | None, network: Network, batch: Batch) -> Arrays:
+    return answers(network, network.logits(network.decode(batch.stored), weights), batch)

@@ -1,0 +1,81 @@
+"""What a search may do to its seeds. The judge asks a perturbation to project, round, apply, measure and store changes.
+
+A change has the shape of an input, in shares of each element's range. `who` gives each change's seed, by its place.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from neurofault.core.network import Network
+
+
+def per_row(values: Tensor, x: Tensor) -> Tensor:
+    """One value for each row of `x`, shaped to multiply it."""
+    return values.reshape(-1, *[1] * (x.ndim - 1))
+
+
+class Ball:
+    """Every change that stays within the bounds, and within a distance of the seed in the norm linf or l2."""
+
+    def __init__(self, network: Network, stored: np.ndarray, distance: float, norm: str = "linf") -> None:
+        self.space, self.stored, self.distance, self.norm = (space := network.space), stored, distance, norm
+        self.x, self.span = network.decode(stored), network.tensor(space.span)
+        self.everyone = torch.arange(len(stored), device=network.device)
+        self.grid = network.tensor(np.maximum(space.units, 1e-30)) if space.whole.any() else None
+        self.whole = None if space.whole.all() else network.tensor(space.whole)
+        movable = network.tensor((space.span > 0) & ~space.frozen)
+        self.room_down = ((network.tensor(space.low) - self.x) / self.span).clamp(max=0).where(movable, 0)
+        self.room_up = ((network.tensor(space.high) - self.x) / self.span).clamp(min=0).where(movable, 0)
+        self.low, self.high = self._limits(self.everyone, self.x.new_full((len(stored),), distance))
+
+    def _limits(self, who: Tensor, distance: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and greatest change of each element, given one distance per row."""
+        radius = per_row(distance, self.x)
+        low, high = self.room_down[who].maximum(-radius), self.room_up[who].minimum(radius)
+        if self.grid is None:
+            return low, high
+        inward = [(end * self.grid + end.sign() * 1e-4).trunc() / self.grid for end in (low, high)]
+        return self._if_whole(inward[0], low), self._if_whole(inward[1], high)
+
+    def _if_whole(self, rounded: Tensor, plain: Tensor) -> Tensor:
+        return rounded if self.whole is None else rounded.where(self.whole, plain)
+
+    def project(self, who: Tensor, change: Tensor, distance: Tensor | None = None) -> Tensor:
+        """Brings changes into the ball, or into a smaller one with a `distance` for each."""
+        low, high = (self.low[who], self.high[who]) if distance is None else self._limits(who, distance)
+        change = change.clamp(low, high)
+        if self.norm == "l2":
+            radius = self.distance if distance is None else distance
+            change = change * per_row((radius / self.size(change).clamp_min(1e-30)).clamp(max=1), change)
+        return change
+
+    def size(self, change: Tensor) -> Tensor:
+        return change.flatten(1).norm(2 if self.norm == "l2" else torch.inf, 1)
+
+    def storable(self, change: Tensor) -> Tensor:
+        """A projected change, rounded to what the data's dtype can hold."""
+        if self.grid is None:
+            return change
+        rounded = self._if_whole((change * self.grid).round_().div_(self.grid), change)
+        if self.norm == "l2":
+            inward = self._if_whole((change * self.grid).trunc() / self.grid, change)
+            rounded = rounded.where(per_row(self.size(rounded) <= self.distance, change), inward)
+        return rounded
+
+    def apply(self, who: Tensor, change: Tensor) -> Tensor:
+        """The changed inputs, as the network takes them."""
+        return torch.addcmul(self.x[who], change, self.span)
+
+    def store(self, who: Tensor, change: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The changed inputs in the data's own dtype, and how far each then lies from its seed."""
+        seeds = self.stored[who.cpu().numpy()]
+        stored = self.space.encode(seeds, change)
+        return stored, self.size(torch.from_numpy(self.space.change(seeds, stored))).numpy()
+
+    def direction(self, uniform: Tensor) -> Tensor:
+        """Turns uniform numbers (rows, *shape) into random changes of the full distance."""
+        if self.norm == "linf":
+            return (uniform - 0.5).sign_() * self.distance
+        normal = torch.special.ndtri(uniform.clamp(1e-7, 1 - 1e-7))
+        return normal * per_row(self.distance / self.size(normal), normal)

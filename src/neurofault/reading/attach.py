@@ -1,0 +1,49 @@
+"""Joins a model and its data into a subject."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from neurofault.backends.pytorch import running
+from neurofault.base.errors import InputError
+from neurofault.base.options import at_least
+from neurofault.core import Data, Model, Network, Subject, pick_device
+from neurofault.reading.fitting import fit
+from neurofault.reading.labels import labels_of
+
+
+def _subject(network: Network, data: Data, seed: int) -> Subject:
+    labels = labels_of(data, network)
+    return Subject(network, data, labels.y, labels.names, np.arange(len(data)), seed, list(labels.notes))
+
+
+@contextmanager
+def attach(
+    model: Model, data: Data, *, seed: int = 0, device: str | torch.device | None = None, batch_size: int | None = None
+) -> Iterator[Subject]:
+    at_least("seed", seed, 0)
+    at_least("batch_size", batch_size, 1)
+    with torch.inference_mode(False):
+        reading, data = fit(model, data, pick_device(device))
+        with running(reading, batch_size) as network:
+            yield _subject(network, data, seed)
+
+
+def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
+    """The subject and other data, on one network. A table's bounds are widened to hold both."""
+    network, space, own = subject.network, subject.network.space, subject.data.origin
+    reading, data = fit(network.model, data, network.device)
+    other = reading.space
+    if (other.shape, other.max_value) != (space.shape, space.max_value):
+        raise InputError(
+            f"{data.origin.name} has inputs of {data.x.shape[1:]} {data.x.dtype}, and {own.name} of "
+            f"{space.shape} {subject.data.x.dtype}. Store both alike."
+        )
+    if data.origin.columns and own.columns and not np.array_equal(data.origin.columns.names, own.columns.names):
+        raise InputError(f"{data.origin.name} and {own.name} differ in their columns or their order. Make both alike.")
+    low, high = np.asarray(np.minimum(space.low, other.low)), np.asarray(np.maximum(space.high, other.high))
+    network = replace(network, space=replace(space, low=low, high=high))
+    return replace(subject, network=network), _subject(network, data, subject.seed)

@@ -1,0 +1,28 @@
+"""The files of arrays in a run's folder, by name."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from neurofault.base.result import Json
+from neurofault.core import Arrays, Subject
+from neurofault.exhibits.collect import collect
+from neurofault.formats.data.arrays import description
+from neurofault.generators.driver import Found
+from neurofault.localizers.ranking import Ranking
+from neurofault.results.advice import advise, findings
+from neurofault.results.suite import sentences
+
+
+def run_arrays(
+    subject: Subject, ranking: Ranking | None, found: Found | None, baseline: Json | None = None
+) -> dict[str, Arrays]:
+    headline, step = advise(subject, findings(subject, ranking), found)
+    words: Json = {f"advice_{key}": text for key, text in {"headline": headline, **asdict(step)}.items()}
+    files = {}
+    if found:
+        words["search_verdict"], files["failures"] = sentences(found), found.failures | description(subject.data)
+        if len(found.transformed["x"]):
+            files["transformed"] = found.transformed | description(subject.data)
+    shown = collect(subject, ranking, found, baseline) | {key: np.asarray(text) for key, text in words.items()}
+    return files | {"exhibits": shown}

@@ -1,0 +1,157 @@
+"""The verbs of the gate: check, replay, and the report of a finished run."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from neurofault.base.errors import InputError, reading
+from neurofault.base.files import vacant, write_text
+from neurofault.base.options import at_least, share
+from neurofault.gate import baseline as baselines
+from neurofault.gate import conditions
+from neurofault.gate.baseline import Baseline
+from neurofault.generators import driver
+from neurofault.generators.driver import Found
+from neurofault.generators.judge import Budget, Generator
+from neurofault.generators.own import OwnGenerator
+from neurofault.generators.table import GENERATORS
+from neurofault.localizers.own import Localizer
+from neurofault.localizers.ranking import Focus, Ranking
+from neurofault.localizers.table import LocalizerMethod
+from neurofault.repairs.request import Patch, Request
+from neurofault.repairs.table import Neurons
+from neurofault.report import page
+from neurofault.results import check as checking
+from neurofault.results import repair as scoring
+from neurofault.results.arrays import run_arrays
+from neurofault.results.check import Check, Record
+from neurofault.results.plan import Plan
+from neurofault.results.repair import Repair
+from neurofault.results.replay import Replay, empty_replay, replayed
+from neurofault.results.suite import Suite, suite_of
+from neurofault.runs import folder
+from neurofault.verbs.methods import generator_of, localizer_of
+from neurofault.verbs.run import DataLike, File, ModelLike, Run, RunOptions, open_data, opened
+
+
+def check(
+    model: ModelLike,
+    data: DataLike,
+    *,
+    distance: float | None = None,
+    seeds: int | None = None,
+    localizer: str | Localizer | None = None,
+    generator: str | Generator | None = None,
+    top: int = 10,
+    repair: bool = False,
+    min_accuracy: float | None = None,
+    max_broken: float | None = None,
+    baseline: File | None = None,
+    out: File | None = None,
+    force: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Check:
+    """Localize, generate and gate, with defaults scaled to the model; `notes` says what that left out.
+
+    `max_broken` is a share of the seeds. `baseline` is an earlier run's folder, whose distance, seeds and generator
+    become the defaults. `repair` also tries `neurons`.
+    """
+    share("min_accuracy", min_accuracy)
+    share("max_broken", max_broken)
+    at_least("top", top, 1)
+    at_least("seeds", seeds, 1)
+    before = None if baseline is None else Baseline.read(Path(baseline))
+    if before:
+        distance, seeds = before.distance if distance is None else distance, seeds or before.wanted
+    # A run folder may name a user's own generator, but it never makes us run a file.
+    searcher = generator_of(
+        generator or (before.generator if before and before.generator in GENERATORS else "rivals"), {}
+    )
+    ranker = None if localizer is None else localizer_of(localizer, {})
+    with opened(model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler)) as run:
+        plan, budget = Plan.of(run.subject, ranker, searcher, seeds, min_accuracy is not None), run.budget(distance)
+        run.subject = run.subject.take(np.arange(plan.rows))
+        if plan.savings:
+            run.subject.notes.append(f"To save time with this model, {'; '.join(plan.savings)}.")
+        if before:
+            before.require_same(run.subject, budget.distance, searcher.name)
+        own = {"localizer": plan.localizer.name, "generator": searcher.name, "distance": budget.distance}
+        limits = {"repair": repair, "min_accuracy": min_accuracy, "max_broken": max_broken}
+        subject = run.begin(own | {"seeds": plan.seeds, "top": top} | limits, not isinstance(searcher, OwnGenerator))
+        ranking, (found, suite) = _localize(run, plan.localizer, top, bool(ranker)), _generate(run, plan, budget)
+        mended, patch = _repair(run, budget) if repair else (None, None)
+
+        held = [] if min_accuracy is None else [conditions.min_accuracy(subject.evaluation.passed, min_accuracy)]
+        held += [] if max_broken is None else [conditions.max_broken(suite.broken, suite.seeds, max_broken)]
+        rows = baselines.record(subject, found)
+        changes = before.changes(rows) if before else None
+        arrays = run_arrays(subject, ranking, found, changes) | {"rows": rows}
+        record = Record(held, changes, checking.curve(subject, found), checking.overlap(subject, found), arrays)
+        verdict, passed = checking.verdict(subject, ranking, found, mended, record), all(one.passed for one in held)
+        result = Check(localize=ranking, generate=suite, repair=mended, passed=passed, verdict=verdict, _record=record)
+        result = run.stamp(result)
+        if run.out:
+            run.out.write(result.to_dict(), arrays)
+    if mended and patch:
+        result = replace(result, repair=scoring.with_model(mended, subject.network.model, patch))
+    return result
+
+
+def _localize(run: Run, method: LocalizerMethod, top: int, asked: bool) -> Ranking:
+    started, ranking = (
+        time.perf_counter(),
+        Ranking(verdict="The model has no hidden layer, so there are no neurons to rank."),
+    )
+    if run.subject.network.anatomy.layers or asked:
+        ranking = method.rank(run.subject, Focus(), top)
+    return run.stamp(ranking, {"method": method.name, "top": top, "options": method}, started)
+
+
+def _generate(run: Run, plan: Plan, budget: Budget) -> tuple[Found, Suite]:
+    started, found = time.perf_counter(), driver.generate(run.subject, plan.generator, budget, plan.seeds)
+    settings = {"method": found.method, **vars(budget), "seeds": plan.seeds, "options": plan.generator}
+    return found, run.stamp(suite_of(run.subject, found), settings, started)
+
+
+def _repair(run: Run, budget: Budget) -> tuple[Repair, Patch]:
+    started, (fit, held) = time.perf_counter(), scoring.sides(run.subject, Focus())
+    mended, patch = scoring.run(Request(fit, Focus(), budget, 0.0), held, Neurons())
+    return run.stamp(mended, {"method": "neurons", "options": Neurons()}, started), patch
+
+
+def replay(
+    model: ModelLike,
+    failures: DataLike,
+    *,
+    min_accuracy: float = 1.0,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+) -> Replay:
+    """Run saved failures again: a `Suite`, a run folder or its failures.npz. By default all must now be right."""
+    share("min_accuracy", min_accuracy)
+    data = open_data(failures)
+    if not len(data):
+        return empty_replay()
+    with opened(model, data, RunOptions(seed, device, batch_size)) as run:
+        return run.stamp(replayed(run.begin({"min_accuracy": min_accuracy}), min_accuracy))
+
+
+def rebuild_report(run: File, *, out: File | None = None, force: bool = False) -> Path:
+    """Write a run's report again from its folder alone, to `out` or over its own report.html. Returns the path."""
+    result, shown = folder.read(Path(run), "exhibits")
+    if not Path(run).is_dir():
+        raise InputError(f"{run} is a file. Give the run's folder.")
+    if not shown and result.get("kind") != "comparison":
+        raise InputError(f"{run} has no exhibits.npz, which the report is made from. Copy the whole run folder.")
+    target = Path(run, folder.REPORT) if out is None else vacant(Path(out), force)
+    with reading(run, "a run folder"):
+        html = page.render(result, shown)
+    write_text(target, html)
+    return target
