@@ -69,5 +69,5 @@ def test_a_baseline_never_makes_check_run_the_file_that_it_names(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     (tmp_path / "own.py").write_text("def still(search):\n    return search.x * 0\n")
     nf.check(small(), unseen(50), localizer="ochiai", generator="own.py:still", seeds=2, out="run")
-    with pytest.raises(nf.InputError, match="--generator own.py:still"):
+    with pytest.raises(nf.InputError, match=r"--generator own\.py:still"):
         nf.check(small(), unseen(50), localizer="ochiai", baseline="run")
