@@ -1,13 +1,26 @@
 """The one exception that users meet, and the ways to raise it."""
 
+import errno
 import importlib
-from collections.abc import Iterator, Mapping
+import re
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 from types import ModuleType
 from typing import TypeVar
 
 T = TypeVar("T")
+
+# What a failed download or copy leaves under a file's name, by its first bytes.
+STAND_INS = {
+    rb"\Z": "is empty. Copy or save it again.",
+    rb"version https://git-lfs": "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository.",
+    rb"(?is)(\xef\xbb\xbf)?\s*(<\?xml.*?>\s*)?<(!doctype html|html)": (
+        "is an HTML page. Download the file itself, by its raw or download link, instead of the page about it."
+    ),
+}
 
 
 class InputError(ValueError):
@@ -37,14 +50,54 @@ def brief(error: BaseException) -> str:
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
 
 
+def listing(names: Sequence[object], most: int = 5) -> str:
+    """The first names, for a message."""
+    return ", ".join(map(str, names[:most])) + (", ..." if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    """The subject and verb of a sentence: "1 row was", "2 rows were"."""
+    return f"1 {noun} was" if number == 1 else f"{number:,} {noun}s were"
+
+
 @contextmanager
 def reading(path: PathLike[str] | str, what: str) -> Iterator[None]:
-    """Name the file when a parser fails. Parsers of damaged files raise errors of nearly every type."""
+    """Name the file when a parser fails, with the cause if it is known, and else with the parser's own words.
+
+    Parsers raise errors of nearly every type, and some raise none: an empty file is a valid ONNX message, and an LFS
+    pointer a valid CSV. So the file's first bytes are looked at before the parser runs.
+    """
+    start = b""
     try:
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                start = file.read(256)
+            for pattern, fault in STAND_INS.items():
+                if re.match(pattern, start):
+                    raise InputError(f"{path} {fault}")
         yield
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"Cannot read {path} as {what}: {brief(error)}. If it is cut off or damaged, copy or save it again."
-        ) from error
+        raise InputError(_cause(error, path, start, what)) from error
+
+
+def _cause(error: Exception, path: PathLike[str] | str, start: bytes, what: str) -> str:
+    if isinstance(error, MemoryError):
+        return f"Memory ran out while reading {path}. Free some, or use a machine with more."
+    if isinstance(error, OSError):
+        name = error.filename or path
+        causes = {
+            errno.EACCES: f"You have no permission to open {name}. Change its permissions, or use a copy of your own.",
+            errno.EISDIR: f"{name} is a folder, and a file is needed. Name the file in it.",
+            errno.ENOENT: f"There is no file {name}. Check the path, and where it leads if it is a link.",
+            errno.ENOSPC: f"The disk became full while reading {path}. Free some space, and try again.",
+        }
+        if error.errno in causes:
+            return causes[error.errno]
+    # A zip archive ends with its table of contents, and gzip raises EOFError only where its stream stops early.
+    if (start.startswith(b"PK\x03\x04") and not zipfile.is_zipfile(path)) or (
+        start.startswith(b"\x1f\x8b") and isinstance(error, EOFError)
+    ):
+        return f"{path} is cut off: it starts as an archive, and the archive's end is missing. Copy or save it again."
+    return f"Cannot read {path} as {what}: {brief(error)}. Check that it opens in the program that wrote it."

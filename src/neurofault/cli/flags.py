@@ -12,7 +12,9 @@ from neurofault.base.options import Method, flag
 
 Parser = argparse.ArgumentParser
 MODEL_OPTIONS = ("weights", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape")
-DATA_OPTIONS = ("split", "limit", "labels", "label", "freeze", "drop", "size", "sample_rate", "seconds")
+DATA_OPTIONS = (
+    "split", "limit", "labels", "label", "sheet", "encoding", "freeze", "drop", "size", "sample_rate", "seconds",
+)  # fmt: skip
 
 
 class Strict(Parser):
@@ -80,7 +82,9 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     group.add_argument("--split", help="test (the default) or train")
     group.add_argument("--limit", type=int, metavar="N", help="use the first N rows")
     group.add_argument("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
-    group.add_argument("--label", metavar="COLUMN", help="a table's column of labels")
+    group.add_argument("--label", metavar="NAME", help="a table's column of labels, or an NPZ's array of them")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook (the only one with the column of labels)")
+    group.add_argument("--encoding", metavar="NAME", help="of a CSV, such as cp1252 or utf-16 (UTF-8)")
     group.add_argument(
         "--freeze", type=listed(str), action="extend", metavar="COLUMNS", help="columns that never change"
     )

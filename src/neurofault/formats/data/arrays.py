@@ -10,10 +10,11 @@ from typing import IO
 
 import numpy as np
 
-from neurofault.base.errors import InputError, reading
+from neurofault.base.errors import InputError, listing, reading
 from neurofault.base.limits import within
-from neurofault.core import Columns, Data, revised
+from neurofault.core import Columns, Data, Guess, revised
 
+FAILURES = "failures.npz"
 PAIRS = [("x", "y"), ("images", "labels"), ("inputs", "labels"), ("inputs", "targets"), ("features", "labels")]
 PAIRS += [("data", "labels"), ("data", "target"), ("x", "labels"), ("arr_0", "arr_1")]
 
@@ -22,12 +23,18 @@ def _pairs(split: str) -> list[tuple[str, str]]:
     return [(form.format(x), form.format(y)) for form in ("{}", "{}_" + split, split + "_{}") for x, y in PAIRS]
 
 
-def find(path: Path, split: str) -> Path | None:
+def _swapped(name: str, old: str, new: str) -> str:
+    """The name with one word replaced: x_test becomes y_test."""
+    return re.sub(rf"(?<![a-z]){old}(?![a-z])", new, name, count=1, flags=re.I)
+
+
+def find(path: Path, split: str) -> list[Path]:
+    """The files of inputs, likeliest first."""
     if not path.is_dir():
-        return path if path.suffix.lower() in (".npz", ".npy") else None
-    files = {file.name.lower(): file for file in path.glob("*.np[yz]")}
-    names = [f"{split}.npz", "failures.npz", *(f"{x}.npy" for x, _ in _pairs(split))]
-    return next((files[name] for name in names if name in files), None)
+        return [path] if path.suffix.lower() in (".npz", ".npy") else []
+    files = {file.name.lower(): file for file in path.iterdir()}
+    names = dict.fromkeys([f"{split}.npz", FAILURES, *(f"{x}.npy" for x, _ in _pairs(split))])
+    return [files[name] for name in names if name in files]
 
 
 def _size(file: IO[bytes], available: int, what: str) -> int:
@@ -63,17 +70,14 @@ def read_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r" if _size(file, path.stat().st_size, str(path)) else None)
 
 
-def read(path: Path, split: str, labels: Path | None) -> Data:
+def read(path: Path, split: str, labels: Path | None, label: str | None) -> Data:
     if path.suffix.lower() == ".npy":
-        return Data(read_npy(path), np.array(read_npy(labels or _labels_beside(path))))
+        x, beside = read_npy(path), labels or _labels_beside(path)
+        guess = Guess("labels", f"The labels are {beside.name}, beside the inputs.", "--labels")
+        return revised(Data(x, np.array(read_npy(beside))), guesses=() if labels else (guess,))
     with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
-        keys = {name[:-4].lower(): name[:-4] for name in archive.namelist()}
-    pair = next(((keys[x], keys[y]) for x, y in _pairs(split) if x in keys and y in keys), None)
-    if pair is None:
-        raise InputError(
-            f"{path} holds {', '.join(keys.values()) or 'nothing'}. "
-            "Save inputs and labels as np.savez(file, x=..., y=...)."
-        )
+        keys = [name[:-4] for name in archive.namelist()]
+    pair, guess = _chosen(path, keys, split, label)
     columns = [f"column_{item.name}" for item in fields(Columns)]
     found = read_npz(path, [*pair, "classes", "source", "sample_rate", *columns])
     with reading(path, "NPZ"):
@@ -81,15 +85,43 @@ def read(path: Path, split: str, labels: Path | None) -> Data:
         data.sample_rate = int(found["sample_rate"]) if "sample_rate" in found else None
         seeds = found["source"] if found.get("source", np.empty(())).shape == (len(data),) else None
         table = Columns(*(found[key] for key in columns)) if columns[0] in found else None
-    return revised(data, seeds=seeds, columns=table)
+    return revised(data, seeds=seeds, columns=table, guesses=(guess,))
+
+
+def _chosen(path: Path, keys: list[str], split: str, label: str | None) -> tuple[tuple[str, str], Guess]:
+    """The names of the inputs and the labels among an NPZ's arrays."""
+    known = {key.lower(): key for key in keys}
+    named = label if label in keys else known.get((label or "").lower())
+    if named:
+        partners = [_swapped(named.lower(), y, x) for x, y in PAIRS]
+        partners += [x for x, _ in _pairs("train" if "train" in named.lower() else split)]
+        others = [key for key in keys if key not in (named, "classes", "sample_rate")]
+        inputs = [known[x] for x in partners if known.get(x) in others] or (others if len(others) == 1 else [])
+        pairs = [(x, named) for x in inputs[:1]]
+    else:
+        pairs = [(known[x], known[y]) for x, y in _pairs(split) if x in known and y in known]
+    if not pairs:
+        other = "train" if split == "test" else "test"
+        both = any(x in known and y in known for x, y in _pairs(other))
+        cure = f"Pass --split {other}" if both else "Name the array of labels with --label"
+        raise InputError(
+            f"{path} holds {listing(keys, 30) or 'nothing'}, and it is not clear which are the inputs and labels. "
+            f"{cure}, or save the two as np.savez(file, x=..., y=...)."
+        )
+    x, y = pairs[0]
+    sentence = f"The inputs are the array {x!r} and the labels {y!r}"
+    sentence += f", of {listing(keys, 10)}." if len(keys) > 2 else "."
+    # Saved rows of a table are read with the table's own flags, whose --label names no array.
+    missed = label is not None and not named and "column_names" not in keys
+    sentence += f" There is no array {label!r}." if missed else ""
+    unclear = len(pairs) > 1 or (not named and x == "arr_0" and "arr_2" in keys)
+    return (x, y), Guess("labels", sentence, "--label", doubtful=missed or unclear)
 
 
 def _labels_beside(path: Path) -> Path:
     for x, y in PAIRS:
         for word in (y, y.upper()):
-            other = path.with_name(
-                re.sub(rf"(?<![a-z]){x}(?![a-z])", word, path.stem, count=1, flags=re.I) + path.suffix
-            )
+            other = path.with_name(_swapped(path.stem, x, word) + path.suffix)
             if other != path and other.exists():
                 return other
     raise InputError(f"{path} holds inputs alone. Name the NPY file of their labels with --labels.")

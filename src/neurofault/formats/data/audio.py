@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mode
@@ -12,9 +12,11 @@ import numpy as np
 
 from neurofault.base.errors import reading, require
 from neurofault.base.limits import within
-from neurofault.core import Files, Model
+from neurofault.core import Files, Guess, Model
 
-SUFFIXES = {".wav", ".flac", ".mp3", ".ogg"}
+# The endings of soundfile's formats. They are spelled out, so that audio is recognised without the extra too.
+SUFFIXES = {".wav", ".wave", ".w64", ".rf64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc"}
+SUFFIXES |= {".au", ".snd", ".caf", ".sph", ".nist", ".voc", ".avr", ".paf", ".pvf", ".ircam", ".svx", ".8svx", ".wve"}
 USUAL_SECONDS = 1.0
 
 
@@ -38,6 +40,14 @@ class Clips(Files):
                 rates.append(soundfile.info(file).samplerate)
         rate = sample_rate or mode(rates)
         return cls(files, stamps, rate, round(rate * (seconds or USUAL_SECONDS)), sample_rate, seconds)
+
+    def guesses(self) -> Iterator[Guess]:
+        if self.given_rate is None:
+            sentence = f"Audio is read at the model's rate, or else at the files' commonest, {self.sample_rate} Hz."
+            yield Guess("layout", sentence, "--sample-rate")
+        if self.given_seconds is None:
+            sentence = f"Each clip is cut or padded to the model's input length, or else to {USUAL_SECONDS:g} second."
+            yield Guess("layout", sentence, "--seconds")
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]

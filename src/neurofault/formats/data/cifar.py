@@ -8,7 +8,7 @@ import numpy as np
 
 from neurofault.base.errors import InputError, reading
 from neurofault.base.limits import existing, within
-from neurofault.core import Data
+from neurofault.core import Data, Guess, revised
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 BATCHES = {"test": "test_batch.bin", "train": "data_batch_*.bin"}
@@ -39,6 +39,10 @@ def read(path: Path, split: str) -> Data:
             raise InputError(
                 f"{path} has no {BATCHES[split]}. Give cifar-10-binary.tar.gz; the Python version is a pickle."
             )
+        if any(not batch or len(batch) % 3073 for batch in batches):
+            raise ValueError("a batch is not made of whole records of 3,073 bytes")
         records = np.concatenate([np.frombuffer(batch, np.uint8).reshape(-1, 3073) for batch in batches])
     x = np.ascontiguousarray(records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
-    return Data(x, records[:, 0].astype(np.int64), classes=CLASSES)
+    data = Data(x, records[:, 0].astype(np.int64), classes=CLASSES)
+    guess = Guess("files", f"The {split} split was read: {BATCHES[split]}.", "--split")
+    return data if path.suffix == ".bin" else revised(data, guesses=(guess,))

@@ -10,16 +10,16 @@ import numpy as np
 
 from neurofault.base.errors import InputError, reading
 from neurofault.base.limits import within
-from neurofault.core import Data
+from neurofault.core import Data, Guess, revised
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 NAME = re.compile(r"idx\d?([-.]\w+)?(\.gz)?$|ubyte")
 
 
-def find(path: Path, split: str) -> Path | None:
-    """The images file. Torchvision keeps it in MNIST/raw."""
+def find(path: Path, split: str) -> list[Path]:
+    """The files of images, likeliest first. Torchvision keeps them in MNIST/raw."""
     if not path.is_dir():
-        return path if NAME.search(path.name) else None
+        return [path] if NAME.search(path.name) else []
     files = sorted(
         file for pattern in ("*images*", "raw/*images*", "*MNIST/raw/*images*") for file in path.glob(pattern)
     )
@@ -27,10 +27,11 @@ def find(path: Path, split: str) -> Path | None:
     chosen = [file for file in files if ("train" in file.name) == (split == "train")]
     if files and not chosen:
         raise InputError(f"{path} has no {split} split, only {files[0].name}. Name that file, or change --split.")
-    return chosen[0] if chosen else None
+    return [file for file in chosen if file.suffix != ".gz" or file.with_suffix("") not in chosen]
 
 
 def read(images: Path, labels: Path | None) -> Data:
+    guesses = []
     if labels is None:
         name = images.name.replace("images", "labels").replace("idx3", "idx1").removesuffix(".gz")
         labels = next(
@@ -38,7 +39,8 @@ def read(images: Path, labels: Path | None) -> Data:
         )
         if labels is None:
             raise InputError(f"There is no labels file beside {images}. Name it with --labels.")
-    return Data(_array(images), _array(labels))
+        guesses.append(Guess("labels", f"The labels are {labels.name}, beside the images.", "--labels"))
+    return revised(Data(_array(images), _array(labels)), guesses=tuple(guesses))
 
 
 def _array(path: Path) -> np.ndarray:
@@ -51,6 +53,8 @@ def _array(path: Path) -> np.ndarray:
         within("DECODED_BYTES", size, path)
         most = path.stat().st_size * (1032 if path.suffix == ".gz" else 1)  # deflate's greatest ratio
         content = file.read(size + 1) if size <= most else b""
-        if len(content) != size:
-            raise ValueError(f"its header promises {size:,} bytes, which is not what it holds")
+        if len(content) < size:
+            raise InputError(f"{path} promises {size:,} bytes but holds fewer. It is cut off: copy or save it again.")
+        if len(content) > size:
+            raise ValueError(f"it holds more than the {size:,} bytes that its header promises")
         return np.frombuffer(content, dtype).reshape(shape).astype(dtype.newbyteorder("="), copy=False)

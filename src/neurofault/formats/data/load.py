@@ -7,11 +7,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
-from neurofault.base.errors import InputError, choose
+from neurofault.base.errors import InputError, choose, listing, reading
 from neurofault.base.limits import existing
 from neurofault.base.options import at_least
-from neurofault.core import Data, head, revised
-from neurofault.formats.data import arrays, cifar, downloads, folders, idx, loaders, tables
+from neurofault.core import Data, Guess, head, revised
+from neurofault.formats.data import arrays, cells, cifar, downloads, folders, idx, loaders, media, tables
 
 
 def load_data(
@@ -20,7 +20,9 @@ def load_data(
     split: str | None = None,
     limit: int | None = None,
     labels: str | PathLike[str] | None = None,
-    label: str | None = None,
+    label: str | int | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
     freeze: Sequence[str] = (),
     drop: Sequence[str] = (),
     size: int | tuple[int, int] | None = None,
@@ -30,42 +32,83 @@ def load_data(
     """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
 
     split: "test" (the default) or "train", where the data has both. limit: keep the first rows.
-    labels: the file of labels, for NPY, IDX or a flat folder. label: the column of labels in a table or CSV.
+    labels: the file of labels, for NPY, IDX or a flat folder.
+    label: which column of a table, array of an NPZ, or field or position of a Dataset's items holds the labels.
+    sheet: of a workbook, by name. encoding: of a CSV; UTF-8 by default.
     freeze, drop: a table's columns that never change, and those that are not inputs.
     size: of decoded images. sample_rate, seconds: of decoded audio. Each defaults to what the model takes.
     """
     at_least("limit", limit, 1)
     at_least("sample_rate", sample_rate, 1)
     at_least("seconds", seconds, 0.001)
-    choose({"test": 0, "train": 0}, split or "test", "--split")
+    split = split or "test"
+    choose(folders.SPLITS, split, "--split")
     if isinstance(name, Dataset | DataLoader):
-        return loaders.read(name, limit)
-    path = Path(name).expanduser()
+        return loaders.read(name, limit, label)
+    path, guesses = Path(name).expanduser(), []
+    choices = cells.Choices(None if label is None else str(label), sheet, encoding)
+    decoding = media.Decoding((size, size) if isinstance(size, int) else size, sample_rate, seconds)
     if str(name) in downloads.PUBLISHED and not path.exists():
-        path = downloads.fetch(str(name), split or "test")
-    label_file = None if labels is None else existing(Path(labels).expanduser())
-    suffix = path.suffix.lower()
-    if suffix in tables.SUFFIXES and path.is_file() and (drop or not folders.lists_files(path, label)):
-        data = tables.read(existing(path), label, freeze, drop)
-    elif freeze or drop:
+        path = downloads.fetch(str(name), split)
+        guesses.append(Guess("files", f"The {split} split of the public data set {name} was read.", "--split"))
+    label_file = None if labels is None else _file(Path(labels).expanduser())
+    with reading(path, "data"):
+        is_folder, is_table = path.is_dir(), path.is_file() and path.suffix.lower() in cells.SUFFIXES
+        of_arrays = arrays.find(path, split)
+    if is_table:
+        table = cells.read(path, choices)
+        listed = not freeze and folders.file_columns(table, drop)
+        data = folders.read_listed(path.parent, table, drop, decoding) if listed else tables.read(table, freeze, drop)
+    elif freeze or (drop and not is_folder):
         raise InputError(f"--freeze and --drop name columns, and {path} is not a table. Leave them out.")
+    elif is_folder and (drop or (label_file and label_file.suffix.lower() in cells.SUFFIXES)):
+        data = folders.read(path, split, label_file, choices, drop, decoding)
     elif cifar.holds(path):
-        data = cifar.read(path, split or "test")
-    elif file := arrays.find(path, split or "test"):
-        data = arrays.read(existing(file), split or "test", label_file)
-    elif file := idx.find(path, split or "test"):
-        data = idx.read(existing(file), label_file)
-    elif path.is_dir() or (suffix in tables.SUFFIXES and path.is_file()):
-        decoding = folders.Decoding((size, size) if isinstance(size, int) else size, sample_rate, seconds)
-        data = folders.read(path, split or "test", label_file, label, decoding)
+        data = cifar.read(path, split)
+    elif of_arrays:
+        data = arrays.read(_file(of_arrays[0]), split, label_file, choices.label)
+        guesses += _among(path, of_arrays)
+    elif of_idx := idx.find(path, split):
+        data = idx.read(_file(of_idx[0]), label_file)
+        guesses += _among(path, of_idx)
+    elif is_folder:
+        data = folders.read(path, split, label_file, choices, drop, decoding)
     else:
         raise InputError(
             (f"{path} is of no known data format." if path.exists() else f"There is no file or folder {path}.")
-            + " Give NPZ, NPY, IDX, CSV, Parquet, a folder of images or audio, or one of: "
+            + " Give NPZ, NPY, IDX, CSV, Excel, Parquet, a folder of images or audio, or one of: "
             + f"{', '.join(downloads.PUBLISHED)}."
         )
+    if label_file and path.suffix.lower() in (*cells.SUFFIXES, ".npz", ".bin", ".tgz"):
+        sentence = f"{path} holds its own labels, so {label_file} was not read."
+        guesses.append(Guess("labels", sentence, "--label", doubtful=True))
     data.sample_rate = data.sample_rate or sample_rate
-    return head(revised(data, name=str(name)), limit)
+    return head(revised(data, name=str(name), guesses=(*guesses, *data.origin.guesses)), limit)
+
+
+def _file(path: Path) -> Path:
+    with reading(path, "data"), path.open("rb"):
+        return existing(path)
+
+
+def _among(path: Path, files: list[Path]) -> list[Guess]:
+    """Says which file of a folder was read."""
+    first, *others = (file.name for file in files)
+    sentence = f"Of the files in {path}, {first} was read" + (f", and not {listing(others)}." if others else ".")
+    return [Guess("files", sentence, "--split", doubtful=bool(others))] if path.is_dir() else []
+
+
+def load_suite(name: str | PathLike[str], **options: Any) -> Data:
+    """As `load_data`, but a run folder stands for its saved failures, whatever other data lies in it."""
+    path = Path(name).expanduser()
+    file = path if path.name == arrays.FAILURES else path / arrays.FAILURES
+    if file.exists():
+        # The failures carry their labels and frozen columns, so the flags of the data that they came from are spent.
+        kept = {key: value for key, value in options.items() if key not in ("labels", "label", "freeze", "drop")}
+        return revised(load_data(file, **kept), name=str(name))
+    if (path / "result.json").exists():
+        raise InputError(f"{name} is a run that saved no {arrays.FAILURES}. Give the folder of `check` or `generate`.")
+    return load_data(name, **options)
 
 
 def as_data(given: Any) -> Data:

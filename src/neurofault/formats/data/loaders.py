@@ -5,50 +5,85 @@ pass, and memory does not grow with the data.
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, listing
 from neurofault.base.limits import within
 from neurofault.base.progress import track
-from neurofault.core import Data, head, revised
+from neurofault.core import Data, Guess, head, revised
 
-KEYS = (("x", "image", "img", "pixel_values", "input", "inputs"), ("y", "label", "labels", "target"))
+INPUTS = ("x", "image", "img", "pixel_values", "input", "inputs")
+LABELS = ("y", "label", "labels", "target")
 
 
-def _pair(item: Any) -> tuple[Any, Any]:
-    if isinstance(item, Mapping):
-        item = [item[key] for keys in KEYS for key in [key for key in keys if key in item][:1]]
-    if not isinstance(item, tuple | list) or len(item) < 2:
+def _fields(item: Any) -> Mapping[Any, Any]:
+    """An item's fields by name, or by position if they have no names."""
+    if hasattr(item, "_asdict"):
+        return item._asdict()
+    return item if isinstance(item, Mapping) else dict(enumerate(item if isinstance(item, tuple | list) else [item]))
+
+
+def _chosen(item: Any, label: str | int | None) -> tuple[Any, Any, Guess]:
+    """Which of an item's fields are the input and the label."""
+    keys = list(_fields(item))
+    if len(keys) < 2:
         raise InputError("The Dataset or DataLoader must yield (input, label) pairs. Add the labels.")
-    return item[0], item[1]
+    ordered, shown = not isinstance(item, Mapping), listing([repr(key) for key in keys], 30)
+    if label is None:
+        labels = [key for key in keys if str(key).lower() in LABELS] or (keys[1:] if ordered else [])
+    else:
+        labels = [key for key in keys if str(key) == str(label)]
+        labels = labels or [key for at, key in enumerate(keys) if ordered and label in (at, at - len(keys))]
+    if len(labels) != 1:
+        fault = "it is not clear which is the label" if label is None else f"none is {label!r}"
+        raise InputError(
+            f"Each item of the Dataset has the fields {shown}, and {fault}. "
+            f"Name it, as in nf.load_data(dataset, label={keys[-1]!r})."
+        )
+    others = [key for key in keys if key != labels[0]]
+    inputs = [key for name in INPUTS for key in others if str(key).lower() == name]
+    inputs = inputs or (others[:1] if ordered or len(others) == 1 else [])
+    if not inputs:
+        raise InputError(f"Each item of the Dataset has the fields {shown}. Give the input the name 'x'.")
+    sentence = f"Of each item's fields ({shown}), {inputs[0]!r} is the input and {labels[0]!r} the label."
+    return inputs[0], labels[0], Guess("labels", sentence, "label=", doubtful=len(inputs) > 1)
 
 
-def _batches(given: Any) -> Iterator[Data]:
-    if isinstance(given, DataLoader) and given.batch_sampler is not None:
-        if isinstance(given.sampler, RandomSampler):  # so that row numbers are the Dataset's own
-            given = DataLoader(
-                given.dataset, given.batch_size, collate_fn=given.collate_fn, num_workers=given.num_workers
-            )
-        yield from (Data(*_pair(batch)) for batch in given)
-        return
-    items: Iterable[Any] = (
-        given if isinstance(given, IterableDataset | DataLoader) else (given[i] for i in range(len(given)))
-    )
-    for item in items:
-        yield Data(*(part[None] if isinstance(part, torch.Tensor) else np.asarray(part)[None] for part in _pair(item)))
+def _items(given: Any) -> tuple[Iterable[Any], bool]:
+    """All items in their own order, and whether each is a batch."""
+    if not isinstance(given, DataLoader):
+        return given if isinstance(given, IterableDataset) else (given[i] for i in range(len(given))), False
+    batched, shuffled = given.batch_sampler is not None, isinstance(given.sampler, RandomSampler)
+    if batched and (shuffled or given.drop_last):  # so that row numbers are the Dataset's own, and no row is lost
+        sampler = None if shuffled or isinstance(given.dataset, IterableDataset) else given.sampler
+        given = DataLoader(
+            given.dataset, given.batch_size, sampler=sampler, collate_fn=given.collate_fn, num_workers=given.num_workers
+        )
+    return given, batched
 
 
-def read(given: Dataset | DataLoader, limit: int | None) -> Data:
+def _batch(item: Any, keys: tuple[Any, Any], batched: bool) -> Data:
+    parts = [_fields(item)[key] for key in keys]
+    if not batched:
+        parts = [part[None] if isinstance(part, torch.Tensor) else np.asarray(part)[None] for part in parts]
+    return Data(*parts)
+
+
+def read(given: Dataset | DataLoader, limit: int | None, label: str | int | None) -> Data:
     labels: list[np.ndarray] = []
     rows, first = 0, None
     with tempfile.TemporaryFile() as file, torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        for batch in track(_batches(given), "reading"):
+        items, batched = _items(given)
+        for item in track(items, "reading"):
+            if first is None:
+                x_key, y_key, guess = _chosen(item, label)
+            batch = _batch(item, (x_key, y_key), batched)
             x = np.asarray(batch.x)
             first = x if first is None else first
             if (x.shape[1:], x.dtype) != (first.shape[1:], first.dtype):
@@ -67,4 +102,4 @@ def read(given: Dataset | DataLoader, limit: int | None) -> Data:
         file.flush()
         x = np.memmap(file, first.dtype, "r", shape=(rows, *first.shape[1:]))
     data = Data(x, np.concatenate(labels), classes=getattr(getattr(given, "dataset", given), "classes", None))
-    return head(revised(data, name=type(given).__name__), limit)
+    return head(revised(data, name=type(given).__name__, guesses=(guess,)), limit)

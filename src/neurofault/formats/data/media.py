@@ -1,0 +1,63 @@
+"""Which files are images or audio, and a list of them as data."""
+
+import functools
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from neurofault.base.errors import InputError, reading
+from neurofault.core import Data, Guess, revised
+from neurofault.formats.data import audio, images
+
+# Pillow registers these too, but it only identifies or only writes them, or they are documents, films or metadata.
+NO_PICTURES = {"BUFR", "EPS", "FLI", "GRIB", "HDF5", "IPTC", "MPEG", "PALM", "PDF", "WMF"}
+
+
+@dataclass(frozen=True)
+class Decoding:
+    size: tuple[int, int] | None = None
+    sample_rate: int | None = None
+    seconds: float | None = None
+
+
+@functools.cache
+def _suffixes() -> set[str]:
+    return {
+        suffix for suffix, kind in Image.registered_extensions().items() if kind not in NO_PICTURES
+    } | audio.SUFFIXES
+
+
+def is_media(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in _suffixes()
+
+
+def read(files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequence[Guess]) -> Data:
+    order = _interleaved(y)
+    files = [files[row] for row in order]
+    with reading(files[0].parent, "a folder"):
+        about = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    stamps = hashlib.sha256(repr(about).encode()).hexdigest()
+    kinds = {file.suffix.lower() in audio.SUFFIXES: file for file in files}
+    if len(kinds) > 1:
+        raise InputError(
+            f"The data has both images and audio, such as {kinds[False]} and {kinds[True]}. Keep one kind."
+        )
+    if False in kinds:
+        return revised(Data(images.Images.open(files, stamps, decoding.size), y[order]), guesses=tuple(guesses))
+    clips = audio.Clips.open(files, stamps, decoding.sample_rate, decoding.seconds)
+    return revised(Data(clips, y[order], sample_rate=clips.sample_rate), guesses=(*guesses, *clips.guesses()))
+
+
+def _interleaved(y: np.ndarray) -> np.ndarray:
+    """The first of each class, then the second of each, so that the first rows are a fair sample."""
+    seen: Counter[object] = Counter()
+    turns = []
+    for label in y:
+        turns.append(seen[label])
+        seen[label] += 1
+    return np.argsort(turns, kind="stable")
