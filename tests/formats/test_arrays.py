@@ -1,5 +1,6 @@
 """NPZ, NPY, IDX, CIFAR-10, torch Datasets, and downloads."""
 
+import collections
 import functools
 import gzip
 import hashlib
@@ -19,7 +20,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from neurofault.base.errors import InputError
 from neurofault.formats.data import downloads
-from neurofault.formats.data.load import as_data, load_data
+from neurofault.formats.data.load import as_data, load_data, load_suite
 
 X = np.random.default_rng(0).integers(256, size=(6, 4, 5), dtype=np.uint8)
 Y = np.array([2, 0, 1, 1, 0, 2], np.uint8)
@@ -52,6 +53,61 @@ def test_npz_with_other_keys_lists_them(tmp_path):
     np.savez(tmp_path / "d.npz", pictures=X, answers=Y)
     with pytest.raises(InputError, match="pictures, answers"):
         load_data(tmp_path / "d.npz")
+
+
+def guessed(data):
+    return [(guess.option, guess.doubtful) for guess in data.origin.guesses]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "label"),
+    [
+        ({"pictures": X, "Answers": Y}, "answers"),
+        ({"x": X, "y": Y[::-1], "coarse": Y}, "coarse"),
+        ({"x_test": X[::-1], "y_test": Y[::-1], "x_val": X, "y_val": Y}, "y_val"),
+        ({"x_test": X[::-1], "x_train": X, "train_answers": Y}, "train_answers"),
+    ],
+)
+def test_label_names_the_array_of_labels_and_its_inputs_are_found(arrays, label, tmp_path):
+    np.savez(tmp_path / "d.npz", **arrays)
+    same(load_data(tmp_path / "d.npz", label=label))
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "doubtful"),
+    [
+        ("x y", {}, False),
+        ("x_test y_test x_train y_train", {}, False),
+        ("x y x_test y_test", {}, True),
+        ("arr_0 arr_1 arr_2 arr_3", {}, True),
+        ("x y", {"label": "coarse"}, True),
+    ],
+)
+def test_the_choice_of_arrays_is_said_and_doubted_where_others_would_do(keys, options, doubtful, tmp_path):
+    np.savez(tmp_path / "d.npz", **dict(zip(keys.split(), (X, Y, X, Y), strict=False)))
+    data = load_data(tmp_path / "d.npz", **options)
+    assert guessed(data) == [("--label", doubtful)]
+    assert "{!r} and the labels {!r}".format(*keys.split()) in data.origin.guesses[0].sentence
+
+
+def test_a_labels_file_that_is_not_used_is_said(tmp_path):
+    np.savez(tmp_path / "d.npz", x=X, y=Y)
+    np.save(tmp_path / "other.npy", Y)
+    assert ("--label", True) in guessed(load_data(tmp_path / "d.npz", labels=tmp_path / "other.npy"))
+
+
+def test_a_run_folder_is_replayed_from_its_failures_whatever_else_it_holds(tmp_path):
+    np.savez(tmp_path / "test.npz", x=X, y=Y)
+    same(load_suite(tmp_path))
+    (tmp_path / "result.json").write_text("{}")
+    with pytest.raises(InputError, match=r"no failures\.npz"):
+        load_suite(tmp_path)
+    np.savez(tmp_path / "failures.npz", x=X[:2], y=Y[:2], classes=["a", "b", "c"])
+    for name in (tmp_path, tmp_path / "failures.npz"):
+        data = load_suite(name, label="sick", drop=["id"])
+        same(data, X[:2], Y[:2])
+        assert (data.classes, data.origin.name) == (("a", "b", "c"), str(name))
+    assert ("--split", True) in guessed(load_data(tmp_path))
 
 
 def test_npz_with_objects_is_refused(tmp_path):
@@ -95,7 +151,8 @@ def test_npy_finds_its_labels_beside_it_or_by_option(tmp_path):
         load_data(tmp_path / "X_test.npy")
     same(load_data(tmp_path / "X_test.npy", labels=tmp_path / "answers.npy"))
     np.save(tmp_path / "y_test.npy", Y)
-    same(load_data(tmp_path / "X_test.npy"))
+    same(data := load_data(tmp_path / "X_test.npy"))
+    assert [(guess.option, "y_test.npy" in guess.sentence) for guess in data.origin.guesses] == [("--labels", True)]
     same(load_data(tmp_path))
 
 
@@ -104,7 +161,8 @@ def test_idx_by_file_or_folder(ending, pack, tmp_path):
     for split, rows in {"t10k": slice(2), "train": slice(2, None)}.items():
         (tmp_path / f"{split}-images-idx3-ubyte{ending}").write_bytes(pack(idx(X[rows])))
         (tmp_path / f"{split}-labels-idx1-ubyte{ending}").write_bytes(pack(idx(Y[rows])))
-    same(load_data(tmp_path), X[:2], Y[:2])
+    same(data := load_data(tmp_path), X[:2], Y[:2])
+    assert guessed(data) == [("--split", False), ("--labels", False)]
     same(load_data(tmp_path, split="train"), X[2:], Y[2:])
     same(load_data(tmp_path / f"train-images-idx3-ubyte{ending}"), X[2:], Y[2:])
 
@@ -165,6 +223,58 @@ def test_datasets_and_loaders_keep_their_own_order(given):
 def test_a_dataset_gives_its_class_names_and_stops_at_the_limit():
     data = load_data(Pictures(), limit=2)
     assert (data.classes, data.x.shape[0]) == (("a", "b", "c"), 2)
+
+
+@pytest.mark.parametrize("given", [PAIRS, Stream()])
+def test_a_loader_that_drops_its_last_batch_loses_no_row(given):
+    same(as_data(DataLoader(given, 4, drop_last=True)))
+
+
+class Items(Dataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, row):
+        return self.make(X[row], Y[row])
+
+
+Named = collections.namedtuple("Named", "index image label")
+WRAPPERS = pytest.mark.parametrize("wrap", [Items, lambda make: DataLoader(Items(make), 4)], ids=["items", "batches"])
+
+
+@WRAPPERS
+@pytest.mark.parametrize(
+    ("make", "labels"),
+    [
+        (lambda x, y: (x, 0, y), [2, -1, "2"]),
+        (lambda x, y: {"x": x, "label": 0, "target": y}, ["target"]),
+        (lambda x, y: {"image": x, "id": 0, "digit": y}, ["digit"]),
+    ],
+)
+def test_an_item_with_several_possible_labels_is_refused_until_one_is_named(wrap, make, labels):
+    for wrong in (None, 3):
+        with pytest.raises(InputError, match=f"label={labels[0]!r}"):
+            load_data(wrap(make), label=wrong)
+    for label in labels:
+        same(load_data(wrap(make), label=label))
+
+
+@WRAPPERS
+@pytest.mark.parametrize(
+    ("make", "doubtful"),
+    [
+        (lambda x, y: Named(0, x, y), False),
+        (lambda x, y: {"id": 0, "Label": y, "Image": x}, False),
+        (lambda x, y: {"label": y, "scan": x}, False),
+        (lambda x, y: {"pixel_values": x * 0, "image": x, "label": y}, True),
+    ],
+)
+def test_fields_are_chosen_by_their_names(wrap, make, doubtful):
+    same(data := load_data(wrap(make)))
+    assert guessed(data) == [("label=", doubtful)]
 
 
 def test_a_dataset_without_labels_says_so():

@@ -5,6 +5,7 @@ import gzip
 import struct
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from core import checks, zoo
@@ -16,7 +17,7 @@ from neurofault.formats.data.load import load_data
 from neurofault.formats.models.load import load_model
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-NAMES = ["a-images-idx3-ubyte", "b-images-idx3-ubyte.gz", "plain.npz", "packed.npz", "x.npy", "m.onnx"]
+NAMES = ["a-images-idx3-ubyte", "b-images-idx3-ubyte.gz", "plain.npz", "packed.npz", "x.npy", "t.xlsx", "m.onnx"]
 quick = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 
 
@@ -32,6 +33,7 @@ def sound(request, tmp_path_factory):
     np.savez_compressed(folder / "packed.npz", x=x, y=y)
     np.save(folder / "x.npy", x)
     np.save(folder / "y.npy", y)
+    pd.DataFrame({"a": [1, 2], "label": y}).to_excel(folder / "t.xlsx")
     path, read = folder / request.param, load_data
     if path.suffix == ".onnx":
         module, shape, _ = zoo.residual()
@@ -46,8 +48,10 @@ def sound(request, tmp_path_factory):
 def test_a_cut_off_file_is_refused_by_name(sound, share):
     path, content, read = sound
     path.write_bytes(content[: int(share * len(content))])
-    with pytest.raises(InputError, match=path.name):
+    with pytest.raises(InputError, match=path.name) as refusal:
         read(path)
+    if path.suffix != ".onnx" and share * len(content) > (128 if path.suffix == ".npy" else 16):  # past the header
+        assert "is cut off" in str(refusal.value)
 
 
 @quick

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 from PIL import ExifTags, Image
@@ -7,6 +8,7 @@ from torch import nn
 from neurofault.architectures.mel import LogMel
 from neurofault.base.errors import InputError
 from neurofault.core import Model
+from neurofault.formats.data import media
 from neurofault.formats.data.images import picture
 from neurofault.formats.data.load import load_data
 from neurofault.reading.attach import attach
@@ -31,6 +33,88 @@ def test_classes_are_interleaved_and_hidden_files_ignored(tmp_path):
     for name in (".DS_Store", "cat/.DS_Store", "cat/._1.png", "dog/notes.txt"):
         (tmp_path / name).write_text("not an image")
     assert load_data(tmp_path).y.tolist() == ["cat", "dog", "cat", "dog", "cat"]
+
+
+def doubts(data):
+    return [guess.sentence for guess in data.origin.guesses if guess.doubtful]
+
+
+def test_every_skipped_file_and_empty_class_is_counted_but_litter_is_not(tmp_path):
+    for name in ("cat/1.png", "dog/1.png", "loose.png"):
+        put(tmp_path / name)
+    (tmp_path / "bird").mkdir()
+    for name in (".DS_Store", "cat/Thumbs.db", "cat/desktop.ini", "cat/a.txt", "cat/b.pdf", "dog/c.h5", "dog/d.heic"):
+        (tmp_path / name).write_text("no image")
+    assert doubts(load_data(tmp_path)) == [
+        "4 files were skipped as neither image nor audio: cat/a.txt, cat/b.pdf, dog/c.h5, and more.",
+        "1 file was skipped for lying in no class folder: loose.png.",
+        "1 folder was not taken for a class, having no images or audio: bird.",
+    ]
+
+
+def test_every_kind_of_picture_that_pillow_reads_counts(tmp_path):
+    names = [f"a.{ending}" for ending in ("jfif", "jpe", "tga", "jp2", "pnm", "pcx", "dib", "qoi", "avif")]
+    names = [name for name in names if Image.registered_extensions().get(name[1:]) in Image.SAVE]
+    for name in names:
+        put(tmp_path / "0" / name, Image.new("RGB", (8, 8), (200, 100, 50)))
+    np.testing.assert_allclose(everything(load_data(tmp_path))[:, 4, 4], [(200, 100, 50)] * len(names), atol=4)
+    assert not any(map(media.is_media, ["a.eps", "a.mpg", "a.grib", "a.wmf", "png"]))
+
+
+def test_linked_folders_are_followed_once(tmp_path):
+    for name in ("data/cat/1.png", "elsewhere/2.png"):
+        put(tmp_path / name)
+    (tmp_path / "data/cat/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data/cat/again").symlink_to(tmp_path / "data/cat")
+    assert [file.name for file in load_data(tmp_path / "data").x.files] == ["1.png", "2.png"]
+
+
+def test_names_match_however_their_accents_are_stored(tmp_path):
+    put(tmp_path / "cafe\u0301/th\xe9.png")
+    assert load_data(tmp_path).y.tolist() == ["caf\xe9"]
+    (tmp_path / "list.csv").write_bytes("file,label\ncaf\xe9/th\xe9.png,th\xe9\n".encode("cp1252"))
+    for name in (tmp_path, tmp_path / "list.csv"):
+        with pytest.raises(InputError, match="--encoding cp1252"):
+            load_data(name)
+        data = load_data(name, encoding="cp1252")
+        assert (data.y.tolist(), doubts(data)) == (["th\xe9"], [])
+
+
+def test_splits_are_never_taken_for_classes(tmp_path):
+    put(tmp_path / "Training/cat/a.png")
+    put(tmp_path / "Testing/b.png")
+    with pytest.raises(InputError, match="no test split with a folder per class"):
+        load_data(tmp_path)
+    data = load_data(tmp_path, split="train")
+    assert data.y.tolist() == ["cat"]
+    assert [guess.sentence for guess in data.origin.guesses] == ["The folder Training was read, and not Testing."]
+
+
+def test_a_folder_around_the_class_folders_is_doubted(tmp_path):
+    for name in ("pets/cat/a.png", "pets/dog/a.png"):
+        put(tmp_path / name)
+    assert "pets/cat have the label 'pets'" in doubts(load_data(tmp_path))[0]
+
+
+def test_the_split_chooses_among_lists_and_unlisted_files_are_counted(tmp_path):
+    for name, split in {"a.png": "train", "b.png": "test"}.items():
+        put(tmp_path / name)
+        pd.DataFrame({"file": [name], "label": [split]}).to_excel(tmp_path / f"{split}.xlsx", index=False)
+    data = load_data(tmp_path)
+    assert (data.y.tolist(), doubts(data)) == (["test"], ["1 file was skipped for not being in the table: a.png."])
+    assert load_data(tmp_path, split="train").y.tolist() == ["train"]
+    (tmp_path / "test.xlsx").rename(tmp_path / "other.xlsx")
+    with pytest.raises(InputError, match="--labels"):
+        load_data(tmp_path)
+
+
+def test_drop_chooses_among_columns_of_files(tmp_path):
+    put(tmp_path / "mask.png")
+    put(tmp_path / "photo.png")
+    (tmp_path / "list.csv").write_text("mask,photo,label\nmask.png,photo.png,cat\n")
+    assert "column 'mask'" in doubts(load_data(tmp_path / "list.csv"))[0]
+    for name in (tmp_path, tmp_path / "list.csv"):
+        assert load_data(name, drop=["mask"]).x.files == [tmp_path / "photo.png"]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +204,8 @@ def test_an_image_over_the_limit_is_refused_from_its_header(tmp_path, monkeypatc
         "file,label\nb.png,dog\nmore/a.png,cat\n",
         "\ufeffMy photos\r\nLabel;File Name\r\n\r\ndog;b.png\r\ncat;more\\a.png\r\n",
         "id,path,label,source\n1,b.png,dog,web\n2,more/a.png,cat,own\n",
+        'sep=;\n"file\nname";label\nb.png;dog\nmore/a.png;cat\n',
+        ",label\nb.png,dog\nmore/a.png,cat\n",
         "picture,class\nb.png,dog\nmore/a.png,cat\n",
     ],
 )
@@ -165,6 +251,18 @@ def test_audio_of_mixed_formats_is_resampled_and_cut_or_padded(tmp_path):
     assert (np.abs(np.fft.rfft(x)).argmax(1) * 2).tolist() == [440] * 3
     np.testing.assert_allclose(x[:, 500:1500].max(1), 0.5, atol=0.03)
     assert not x[0, 2000:].any()
+
+
+def test_other_kinds_of_audio_count_and_the_chosen_rate_and_length_are_said(tmp_path):
+    wave = np.full(800, 0.25)
+    for ending, kind in {"aif": "AIFF", "au": "AU", "caf": "CAF", "w64": "W64", "sph": "NIST", "oga": "OGG"}.items():
+        (tmp_path / ending).mkdir()
+        soundfile.write(tmp_path / ending / f"a.{ending}", wave, 8000, format=kind)
+    data = load_data(tmp_path)
+    np.testing.assert_allclose(everything(data)[:, 400], [0.25] * 6, atol=0.03)
+    assert [guess.option for guess in data.origin.guesses] == ["--sample-rate", "--seconds"]
+    assert "8000 Hz" in data.origin.guesses[0].sentence
+    assert load_data(tmp_path, sample_rate=8000, seconds=1).origin.guesses == ()
 
 
 def test_vctk_has_a_class_per_speaker_and_one_microphone(tmp_path):

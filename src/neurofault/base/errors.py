@@ -52,7 +52,7 @@ def brief(error: BaseException) -> str:
 
 def listing(names: Sequence[object], most: int = 5) -> str:
     """The first names, for a message."""
-    return ", ".join(map(str, names[:most])) + (", ..." if len(names) > most else "")
+    return ", ".join(map(str, names[:most])) + (", and more" if len(names) > most else "")
 
 
 def counted(number: int, noun: str) -> str:

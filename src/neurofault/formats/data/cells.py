@@ -27,7 +27,7 @@ SEPARATORS = ",;\t|"
 TOP = 50  # rows that are searched for the header
 CELL_BYTES = 64  # a short Python string and the pointer to it
 
-Row = tuple[int, list[str]]  # the line on which it starts, and its cells without the spaces around them
+Row = tuple[int, tuple[str, ...]]  # the line on which it starts, and its cells without the spaces around them
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def read(path: Path, choices: Choices) -> Table:
     table = replace(table, label=table.column(choices.label)) if choices.label else _with_usual_label(table)
     blank = frame[table.label].isna() | (frame[table.label] == "")
     if blank.any():
-        raise InputError(f"{table.place(blank.idxmax())} has no {table.label!r}. Fill it in, or remove the row.")
+        row = blank.idxmax()
+        held = listing([repr(str(cell)[:40]) for cell in frame.loc[row] if str(cell)])
+        raise InputError(f"{table.place(row)} has no {table.label!r}, only {held}. Fill it in, or remove the row.")
     return table
 
 
@@ -93,7 +95,7 @@ def _no_label(name: object, label: str | None, found: str) -> InputError:
     return InputError(f"{name} has no column {wanted}; {found}. Name the column of labels with --label.")
 
 
-def _width(cells: list[str]) -> int:
+def _width(cells: tuple[str, ...]) -> int:
     return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
 
 
@@ -124,9 +126,9 @@ def _below(header: Row, rows: Iterable[Row], name: str, unit: str) -> Table:
                 "Name every column, and put quotes around a cell that holds the separator."
             )
         else:
-            body[line] = cells[: len(names)] + [""] * (len(names) - len(cells))
-    frame = pd.DataFrame(list(body.values()), list(body), range(len(names)), dtype=object)
-    kept = [place for place, cell in enumerate(names) if cell or frame[place].any()]
+            body[line] = cells[: len(names)] + ("",) * (len(names) - len(cells))
+    frame = pd.DataFrame(list(body.values()), list(body), range(len(names)), dtype=str)
+    kept = [place for place, cell in enumerate(names) if cell or (frame[place] != "").any()]
     columns = [names[place] or f"column {place + 1}" for place in kept]
     guesses = []
     if titles:
@@ -147,10 +149,10 @@ def _records(file: TextIO, separator: str) -> Iterator[Row]:
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
-            yield start, [cell.strip() for cell in cells]
+            yield start, tuple(map(str.strip, cells))
             start = reader.line_num + 1
     except csv.Error:  # a cell is over the parser's limit of 128 KiB
-        yield start, [""]
+        yield start, ("",)
 
 
 def _csv(path: Path, choices: Choices) -> Table:
@@ -206,12 +208,12 @@ def _workbook(path: Path, choices: Choices) -> Table:
                     size += CELL_BYTES * (bottom + 1) * (right + 1)
                     within("DECODED_BYTES", size, path)
                     grid = book.parse(name, header=None, dtype=object, na_filter=False).to_numpy()
-                    sheets[name] = [(row, [str(cell).strip() for cell in cells]) for row, cells in enumerate(grid, 1)]
+                    sheets[name] = list(enumerate((tuple(str(cell).strip() for cell in row) for row in grid), 1))
     if not sheets:
         raise InputError(f"{path} has no sheet {choices.sheet!r}. Give --sheet one of: {listing(names, 30)}.")
     found = {name: row for name, rows in sheets.items() if (row := _header(rows, choices.label))}
     if not found:
-        firsts = {name: next((cells for _, cells in rows if any(cells)), ["nothing"]) for name, rows in sheets.items()}
+        firsts = {name: next((cells for _, cells in rows if any(cells)), ("nothing",)) for name, rows in sheets.items()}
         starts = [f"sheet {name!r} starts with {listing(list(filter(None, row)), 30)}" for name, row in firsts.items()]
         raise _no_label(path, choices.label, "; ".join(starts[:5]))
     if len(found) > 1:

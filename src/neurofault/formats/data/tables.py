@@ -27,8 +27,8 @@ def read(table: Table, freeze: Sequence[str], drop: Sequence[str]) -> Data:
     features = [name for name in frame.columns if name not in unused and name not in unnamed]
     if not features:
         raise InputError(f"{table.name} has no named column besides the labels. Give at least one column of inputs.")
-    _refuse_mixed_marks(frame[[*features, table.label]], table)
     x = np.stack([_numbers(frame[feature], table) for feature in features], 1)
+    _refuse_mixed_marks(frame[[*features, table.label]], table)
     columns = Columns(np.array(features), x.min(0), x.max(0), (x == np.rint(x)).all(0), np.isin(features, list(frozen)))
     y, guesses = labels(table)
     if unnamed:
