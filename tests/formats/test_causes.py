@@ -36,6 +36,7 @@ def test_what_a_failed_download_leaves_is_named(name, cause, tmp_path):
         (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), "disk became full"),
         (OSError(errno.EACCES, os.strerror(errno.EACCES), "other.bin"), "no permission to open other.bin"),
         (KeyError("dtype"), "as a model: 'dtype'"),
+        (type("PanicException", (BaseException,), {})("out of range"), "as a model: out of range"),
     ],
 )
 def test_a_sound_file_is_not_called_damaged(error, words, tmp_path):
@@ -43,6 +44,11 @@ def test_a_sound_file_is_not_called_damaged(error, words, tmp_path):
     with pytest.raises(InputError, match=words) as refusal, reading(tmp_path / "whole.npz", "a model"):
         raise error
     assert "cut off" not in str(refusal.value)
+
+
+def test_an_interrupt_is_no_fault_of_the_file(tmp_path):
+    with pytest.raises(KeyboardInterrupt), reading(tmp_path, "a folder"):
+        raise KeyboardInterrupt
 
 
 def test_a_folder_in_place_of_a_file_is_named(tmp_path):

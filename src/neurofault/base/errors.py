@@ -78,11 +78,14 @@ def reading(path: PathLike[str] | str, what: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except Exception as error:
+    except BaseException as error:
+        # Parsers in Rust can panic, which is no Exception, and has no class that could be imported.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         raise InputError(_cause(error, path, start, what)) from error
 
 
-def _cause(error: Exception, path: PathLike[str] | str, start: bytes, what: str) -> str:
+def _cause(error: BaseException, path: PathLike[str] | str, start: bytes, what: str) -> str:
     if isinstance(error, MemoryError):
         return f"Memory ran out while reading {path}. Free some, or use a machine with more."
     if isinstance(error, OSError):
