@@ -1,45 +1,27 @@
 """Runs a torch module, with gradients, gates and changed weights."""
 
-import itertools
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from neurofault.backends.borrowing import SHORTCUTS, borrowed
+from neurofault.backends.state import State
 from neurofault.base.errors import InputError, brief
 from neurofault.core import Classification, Network, Reading, Regression, Task, Weights, as_tensor
 from neurofault.neurons import outputs
 from neurofault.neurons.layers import Anatomy
 from neurofault.neurons.probe import examine
 from neurofault.neurons.tap import Tap
+from neurofault.neurons.unassigned import unassigned
+
+T = TypeVar("T")
 
 BATCH_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}  # in a batch's largest tensor; on a CPU, about what the cache holds
-
-
-@contextmanager
-def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """The module in eval mode on `device`, with no weight gradients. It is given back exactly as it came."""
-    modes = [(part, part.training) for part in module.modules()]
-    held = [(t, t.data, t.requires_grad) for t in itertools.chain(module.parameters(), module.buffers())]
-    try:
-        with torch.inference_mode(False), torch.no_grad():
-            for part, _ in modes:
-                part.training = False
-            for tensor, data, _ in held:
-                tensor.requires_grad_(False)
-                if data.device != device:
-                    tensor.data = data.to(device)
-            yield
-    finally:
-        for part, training in modes:
-            part.training = training
-        for tensor, data, requires_grad in held:
-            tensor.data = data
-            tensor.requires_grad_(requires_grad)
 
 
 def call(module: nn.Module, x: Tensor, channels_last: bool = False, dtype: torch.dtype | None = None) -> Any:
@@ -55,19 +37,20 @@ def _dtype(module: nn.Module) -> torch.dtype:
 class Torch:
     """The back end for a borrowed module. Making it watches a few passes, to find the layers."""
 
-    def __init__(self, reading: Reading, trainable: list[str], batch_size: int | None) -> None:
+    def __init__(self, reading: Reading, state: State, trainable: list[str], batch_size: int | None) -> None:
         self.module, self.output, self.trainable = reading.model.module, reading.output, trainable
+        self.state, self.lone_probability = state, False
         self.parameters: dict[str, Tensor] = dict(self.module.named_parameters())
         self.dtype, shape = _dtype(self.module), reading.preprocess.layout.shape
         # Convolutions and pooling are faster with channels last, but a model that calls `.view` on them refuses it.
         self.channels_last = len(shape) == 3 and shape[0] <= 4
-        kernels = [(t, t.data) for t in self.parameters.values() if t.ndim == 4 and self.channels_last]
-        for tensor, data in kernels:
+        self.kernels = [(t, t.data) for t in self.parameters.values() if t.ndim == 4 and self.channels_last]
+        for tensor, data in self.kernels:
             tensor.data = data.to(memory_format=torch.channels_last)
         try:
             self.anatomy, self.example = self._probe(reading)
         except InputError:
-            for tensor, data in kernels:
+            for tensor, data in self.kernels:
                 tensor.data = data
             self.channels_last = False
             self.anatomy, self.example = self._probe(reading)
@@ -76,6 +59,10 @@ class Torch:
                 "The model gives different answers to one input, even in eval mode. Turn its randomness off: "
                 "F.dropout needs training=self.training."
             )
+        if reading.model.tolerance is not None:  # a closing sigmoid is then part of the answer
+            self.anatomy = replace(self.anatomy, squashes=frozenset(), closing=())
+        elif self._gives_a_probability(reading):
+            self.anatomy, self.lone_probability = replace(self.anatomy, closing=("sigmoid",)), True
         fitting = BATCH_ELEMENTS.get(reading.device.type, BATCH_ELEMENTS["cuda"]) // self.anatomy.widest
         self.batch_size = batch_size or int(np.clip(2 ** round(np.log2(max(fitting, 1))), 4, 2048))
 
@@ -89,15 +76,33 @@ class Torch:
         def forward(batch: Tensor) -> Tensor:
             return self._raw(reading.preprocess(batch))
 
+        def look(pairs: list[tuple[Tensor, Tensor]]) -> tuple[Anatomy, Tensor]:
+            anatomy, out = examine(forward, pairs, self.parameters, names, lambda: self.state.undo(learn=True))
+            return replace(anatomy, unassigned=unassigned(self.module, anatomy)), out
+
         pairs = [(noise[0], x[0])]
-        anatomy, out = examine(forward, pairs, self.parameters, names)
-        used = {slot.parameter for layer in anatomy.layers + anatomy.heads for slot in layer.slots}
-        if anatomy.cost < 1e9 and any(t.ndim > 1 and name not in used for name, t in self.parameters.items()):
+        anatomy, out = look(pairs)
+        if anatomy.cost < 1e9 and any(name in self.parameters for name in anatomy.unassigned):
             # Weights that took no part may lie on a branch that other inputs take.
             pairs += [(x[0], x[-1]), (noise[0], noise[-1])]
             pairs += [(end.lerp(noise[0], 0.1), end.expand_as(x[0])) for end in (low, low + span)]
-            anatomy = examine(forward, pairs, self.parameters, names)[0]
+            anatomy = look(pairs)[0]
         return anatomy, out
+
+    def _gives_a_probability(self, reading: Reading) -> bool:
+        """Whether a lone output comes from a sigmoid that is spelled out, scripted or averaged.
+
+        It then stays between 0 and 1 even for inputs far outside the bounds, where a logit or a tanh would not.
+        """
+        anatomy, out = self.anatomy, self.example
+        if out.shape[1] > 1 or anatomy.squashes or anatomy.linear_output or anatomy.stray_axis == "one unit":
+            return False
+        x = reading.preprocess(reading.space.decode(reading.sample, reading.device))
+        noise = torch.randn(2 if anatomy.cost > 1e9 else 16, *x.shape[1:], generator=torch.Generator().manual_seed(0))
+        far = noise.to(x.device) * 10 * (x.abs().max() + 1e-3)
+        with suppress(InputError, torch.OutOfMemoryError):  # a model may refuse such inputs
+            out = torch.cat([out, self.run(torch.cat([x, far, -far]))[0]])
+        return not ((out < 0) | (out > 1)).any()
 
     def _raw(self, x: Tensor) -> Tensor:
         try:
@@ -109,7 +114,27 @@ class Torch:
                 f"The model failed on a batch of shape {tuple(x.shape)}: {brief(error)}. "
                 "It must take batches of any size."
             ) from error
-        return (result if self.output is None else outputs.parts(result)[self.output]).reshape(len(x), -1).float()
+        return self.prediction(result, len(x))
+
+    def prediction(self, result: Any, rows: int) -> Tensor:
+        """(rows, width), from what the module returns."""
+        return (result if self.output is None else outputs.parts(result)[self.output]).reshape(rows, -1).float()
+
+    def unwatched(self, work: Callable[[], T]) -> T:
+        """`work`, with the module as the user runs it: after its own `eval()`, with its own kernels and attention."""
+        ours = [(tensor, tensor.data) for tensor, _ in self.kernels]
+        try:
+            for tensor, data in self.kernels:
+                tensor.data = data
+            self.state.rewind()
+            with suppress(NotImplementedError):  # an exported graph has no modes
+                self.module.eval()
+            with SHORTCUTS.users_attention():
+                return work()
+        finally:
+            self.state.undo()
+            for tensor, data in ours:
+                tensor.data = data
 
     def run(
         self, x: Tensor, read: Collection[int] = (), *, weights: Weights | None = None, **changes: Any
@@ -117,8 +142,13 @@ class Torch:
         own = self.parameters
         swaps = {id(own[name]): tensor.to(own[name].dtype) for name, tensor in (weights or {}).items()}
         tap = Tap(self.anatomy, len(x), read=read, weights=swaps, **changes)
+        self.state.rewind()
         with tap if tap.needed else nullcontext():
             out = self._raw(x)
+        if self.state.drifting and not out.requires_grad:  # a backward pass still needs what this one left
+            self.state.rewind()
+        if self.lone_probability and not self.anatomy.squashes:
+            out = out.logit(1e-7)
         return out, tap.values(out) if len(read) else out[:, :0]
 
 
@@ -128,15 +158,15 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
     model = reading.model
     trainable = [name for name, tensor in model.module.named_parameters() if tensor.requires_grad]
     with ExitStack() as stack:
-        stack.enter_context(borrowed(model.module, reading.device))
-        backend = Torch(reading, trainable, batch_size)
+        state = stack.enter_context(borrowed(model.module, reading.device))
+        backend = Torch(reading, state, trainable, batch_size)
         anatomy, out = backend.anatomy, backend.example
         if reading.device.type == "cuda":
             # cuDNN has no backward pass for recurrent layers in eval mode, and TF32 would blur the judge's margin.
             usable = all(layer.kind != "recurrent" for layer in anatomy.layers + anatomy.heads)
             stack.enter_context(torch.backends.cudnn.flags(enabled=usable, deterministic=True, allow_tf32=False))
         sums_to_one = bool(out.shape[1] > 1 and (out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
-        task: Task = Classification(out.shape[1], sums_to_one and not anatomy.squashes)
-        if model.tolerance is not None:  # a closing sigmoid is then part of the answer
-            task, backend.anatomy = Regression(out.shape[1], model.tolerance), replace(anatomy, squashes=frozenset())
+        task: Task = Classification(out.shape[1], sums_to_one and not (anatomy.squashes or anatomy.stray_softmax))
+        if model.tolerance is not None:
+            task = Regression(out.shape[1], model.tolerance)
         yield Network(*(getattr(reading, item.name) for item in fields(Reading)), backend=backend, task=task)

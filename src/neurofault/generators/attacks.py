@@ -1,10 +1,12 @@
 """Attacks written by others, run by the Adversarial Robustness Toolbox: the fair judge of our own repairs."""
 
 import logging
+import math
 import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -19,6 +21,8 @@ from neurofault.metrics import transforms
 
 ATTACKS = ("fgsm", "pgd", "deepfool", "jsma", "autoattack")
 UNBOUNDED = ("deepfool", "jsma")  # these take no distance: they stop at the first failure, however far
+SQUARE_STEPS = 5000  # in each of 5 restarts
+GRADIENT_ELEMENTS = 2**26  # that DeepFool holds at once: a gradient for each class and row
 
 
 class _View(nn.Module):
@@ -97,14 +101,24 @@ def _build(name: str, classifier: Any, eps: float, batch: int, image: bool) -> A
         )
     if name == "jsma":
         return art.SaliencyMapMethod(classifier, theta=1.0, gamma=0.1, **common)
-    deepfool = art.DeepFool(classifier, max_iter=50, epsilon=0.02, **common)
+    # With fewer gradients than classes, ART looks only at the likeliest classes, and misses nearer boundaries.
+    classes, shape = classifier.nb_classes, classifier.input_shape
+    rows = min(batch, max(GRADIENT_ELEMENTS // (classes * math.prod(shape)), 1))
+    deepfool = partial(art.DeepFool, classifier, nb_grads=classes, batch_size=rows, verbose=False)
     if name == "deepfool":
-        return deepfool
-    # ART's own list, without its progress bars, and without the parts that this model or data cannot take.
-    losses = ["cross_entropy", "difference_logits_ratio"][: 1 + (classifier.nb_classes > 2)]
+        return deepfool(max_iter=50, epsilon=0.02)
+    # ART's own list with its iterations and restarts, less the parts that this model or data cannot take. APGD's first
+    # step is twice the distance, as in Croce and Hein (2020), where ART's is 0.1 whatever the distance.
     parts = [
-        art.AutoProjectedGradientDescent(classifier, eps=eps, eps_step=2 * eps, loss_type=loss, **common)
-        for loss in losses
+        art.AutoProjectedGradientDescent(
+            classifier, eps=eps, eps_step=2 * eps, max_iter=100, nb_random_init=5, loss_type=loss, **common
+        )
+        for loss in ["cross_entropy", "difference_logits_ratio"][: 1 + (classes > 2)]
     ]
-    parts += [deepfool, *([art.SquareAttack(classifier, eps=eps, max_iter=5000, **common)] if image else [])]
+    parts.append(deepfool(max_iter=100, epsilon=1e-3))
+    if image and min(shape[1:]) > 1:
+        share = min(0.8, (min(shape[1:]) - 1) ** 2 / math.prod(shape[1:]))  # a square must be less than either side
+        parts.append(
+            art.SquareAttack(classifier, eps=eps, max_iter=SQUARE_STEPS, p_init=share, nb_restarts=5, **common)
+        )
     return art.AutoAttack(classifier, eps=eps, eps_step=eps / 10, attacks=parts, batch_size=batch)

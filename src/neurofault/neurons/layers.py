@@ -16,15 +16,20 @@ class Axes:
     """Where a layer's output keeps its inputs and its neurons.
 
     The batch axis may be merged with others, as (outer, inputs, inner): attention flattens tokens or windows into it.
+    Neurons may fill several adjacent axes, as (heads, width). They count as one here, and `split` has their sizes.
     """
 
     batch: int
     features: int
     outer: int = 1
+    split: tuple[int, ...] = ()
+
+    def merged(self, out: Tensor) -> Tensor:
+        return out.flatten(self.features, self.features + len(self.split) - 1) if self.split else out
 
     def mean(self, out: Tensor, rows: int) -> Tensor:
         """(rows, neurons), averaged over positions or tokens."""
-        out = out.movedim((self.batch, self.features), (0, -1))
+        out = self.merged(out).movedim((self.batch, self.features), (0, -1))
         if len(out) != rows:
             out = out.unflatten(0, (self.outer, rows, -1)).transpose(0, 1)
         # The copy outlives an in-place activation.
@@ -32,11 +37,13 @@ class Axes:
 
     def spread(self, gates: Tensor, like: Tensor) -> Tensor:
         """Gates (rows, neurons), shaped to multiply the output."""
+        like = self.merged(like)
         inner = like.shape[self.batch] // (self.outer * len(gates))
         if inner * self.outer > 1:
             gates = gates.repeat_interleave(inner, 0).repeat(self.outer, 1)
         gates = gates.reshape(len(gates), *[1] * (like.ndim - 2), -1)
-        return gates.movedim((0, -1), (self.batch, self.features)).to(like.dtype)
+        gates = gates.movedim((0, -1), (self.batch, self.features)).to(like.dtype)
+        return gates.unflatten(self.features, self.split) if self.split else gates
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ class Layer:
     gate_axes: Axes
     in_place: bool  # the last step overwrites its argument
     slots: tuple[Slot, ...]
+    uses: frozenset[str] = frozenset()  # all parameters of the call, such as attention's inner projections
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,19 @@ class Anatomy:
     squashes: frozenset[tuple[str, int]]  # the closing softmax or sigmoid, by name and occurrence
     cost: int  # multiply-adds for one input
     widest: int  # elements in the largest tensor, for one input
+    closing: tuple[str, ...] = ()  # the functions, in order, that turn a pass's outputs into the module's own
+    stray_softmax: tuple[str, int] | None = None  # a closing softmax that is kept, as it is not over a row's classes
+    stray_axis: str = ""  # what it runs over instead: "batch" or "one unit"
+    after_stray: frozenset[tuple[str, int]] = frozenset()  # a log or exp of it, which is skipped whenever it is
+    linear_output: bool = True  # no activation or unseen code lies between the last weights and the output
+    weight_first: bool = False  # some layer is a product with its weight on the left
+    quantized: bool = False  # some operation takes packed weights
+    rounding: float = 2.0**-23  # the epsilon of the coarsest floating-point type in a pass
+    unassigned: tuple[str, ...] = ()  # parameters of two or more axes, and packed weights, in no layer's slots
+
+    @cached_property
+    def skipped(self) -> frozenset[tuple[str, int]]:
+        return self.squashes | self.after_stray if self.stray_softmax in self.squashes else self.squashes
 
     @cached_property
     def sizes(self) -> list[int]:

@@ -1,8 +1,9 @@
 """What torch's operations mean to us, by name. Eager functions, tensor methods and ATen operators share names."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from string import ascii_letters
 from typing import Any
 
 from torch import Tensor
@@ -11,7 +12,9 @@ CONVOLUTIONS = {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2,
 RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
 CELLS = {f"{name}_cell" for name in RECURRENT}
 ATTENTION = "multi_head_attention_forward"
-WEIGHTED = CONVOLUTIONS | RECURRENT | CELLS | {"linear", "matmul", "mm", "addmm", "einsum", ATTENTION}
+PRODUCTS = {"matmul", "mm", "addmm", "inner", "tensordot", "einsum"}  # either factor may be the weight
+WEIGHTED = CONVOLUTIONS | RECURRENT | CELLS | PRODUCTS | {"linear", "bilinear", ATTENTION}
+OTHER_PRODUCTS = {"bmm", "baddbmm", "mv", "addmv", "cdist"}  # no layers, but what feeds one with a weight is hidden
 BATCH_NORMS = {"batch_norm", "native_batch_norm", "native_batch_norm_legit_no_training"}
 ARITHMETIC = {"add", "radd", "iadd", "sub", "subtract", "isub", "mul", "rmul", "imul", "multiply", "div", "truediv"}
 ACTIVATIONS = {
@@ -30,6 +33,7 @@ RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "unflatten"}
 SELECTIONS = {"getitem", "select", "slice", "narrow", "index_select", "chunk", "split", "split_with_sizes", "unbind"}
 SCATTERS = {"setitem", "index_add", "index_copy", "index_put", "scatter", "scatter_add", "masked_scatter"}
 SQUASHES = {"softmax", "log_softmax", "sigmoid"}
+CLOSING = SQUASHES | {"log", "exp"}
 
 
 @lru_cache(maxsize=4096)
@@ -38,7 +42,8 @@ def name_of(func: Callable[..., Any]) -> str:
     name = getattr(func, "__name__", "")
     if name == "__get__":  # a property, such as `.T`
         name = getattr(getattr(func, "__self__", None), "__name__", "")
-    return name.split(".")[0].strip("_")
+    name = name.split(".")[0].strip("_").removeprefix("special_").removeprefix("linalg_")
+    return "sigmoid" if name == "expit" else name
 
 
 def in_place(func: Callable[..., Any]) -> bool:
@@ -61,13 +66,13 @@ def positional(args: Sequence[Any], kwargs: dict[str, Any] | None) -> tuple[Sequ
     return (kwargs["input"],), {key: value for key, value in kwargs.items() if key != "input"}
 
 
-def swap(value: Any, replace: Callable[[Any], Any]) -> Any:
-    """Nested arguments, with `replace` applied to each leaf."""
+def swap(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Nested arguments, with `change` applied to each leaf."""
     if type(value) in (tuple, list):
-        return type(value)(swap(item, replace) for item in value)
+        return type(value)(swap(item, change) for item in value)
     if type(value) is dict:
-        return {key: swap(item, replace) for key, item in value.items()}
-    return replace(value)
+        return {key: swap(item, change) for key, item in value.items()}
+    return change(value)
 
 
 @dataclass(frozen=True)
@@ -77,24 +82,42 @@ class Operands:
     x: Tensor
     weight: Tensor
     bias: Tensor | None = None
-    axis: int = 0  # of the weight: runs over the output's features
-    features: int = -1  # of the output
+    axes: tuple[int, ...] = (0,)  # of the weight: these run over the output's features, such as (heads, width)
+    features: int = -1  # of the output: the first of those axes
+    summed: tuple[int, ...] = ()  # of x: what a product sums over, in the weight's order
+
+    def with_inputs_last(self) -> "Operands":
+        """With x arranged as `linear` would take it."""
+        count = len(self.summed)
+        if not count:
+            return self
+        return replace(self, x=self.x.movedim(self.summed, tuple(range(-count, 0))).flatten(-count), summed=(-1,))
 
 
-def operands(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Operands | None:
-    """None for a form of the call that has no neurons of ours."""
-    if name in CONVOLUTIONS or name == "linear":
-        named = dict(zip(("input", "weight", "bias"), args, strict=False)) | dict(kwargs)
+_ARGUMENTS = {
+    "linear": ("input", "weight", "bias"),
+    "bilinear": ("input1", "input2", "weight", "bias"),
+    "matmul": ("input", "other"),
+    "inner": ("input", "other"),
+    "mm": ("input", "mat2"),
+    "addmm": ("input", "mat1", "mat2"),
+    "tensordot": ("a", "b", "dims", "dims_other"),
+} | dict.fromkeys(CONVOLUTIONS, ("input", "weight", "bias", "stride", "padding", "dilation", "transposed"))
+
+
+def operands(name: str, args: Sequence[Any], kwargs: Mapping[str, Any], weight_first: bool = False) -> Operands | None:
+    """None for a form of the call that has no neurons of ours. `weight_first` reads a product as in `W @ x`."""
+    if name in _ARGUMENTS and (kwargs or len(args) < len(_ARGUMENTS[name])):
+        args = [*args, *map(kwargs.get, _ARGUMENTS[name][len(args) :])]
+    if name in PRODUCTS:
+        return _product(name, args, weight_first)
+    if name == "linear":
+        return Operands(*args[:3])
+    if name in CONVOLUTIONS:
         transposed = "transpose" in name or (name == "convolution" and args[6])
-        return Operands(
-            named["input"], named["weight"], named.get("bias"), int(transposed), -1 if name == "linear" else 1
-        )
-    if name in ("matmul", "mm") and len(args) == 2 and args[1].ndim == 2:
-        return Operands(args[0], args[1], axis=1)
-    if name == "addmm" and len(args) == 3:
-        return Operands(args[1], args[2], args[0], axis=1)
-    if name == "einsum":
-        return _einsum(args[0], list(tensors(args[1:])))
+        return Operands(args[0], args[1], args[2], (int(transposed),), 1)
+    if name == "bilinear":
+        return Operands(args[0], args[2], args[3])
     if name == ATTENTION:  # its neurons are those of the output projection
         return Operands(args[0], args[11], args[12])
     if name in RECURRENT and not isinstance(args[3], list | tuple):  # else the sequences are packed
@@ -102,10 +125,48 @@ def operands(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Opera
     return Operands(args[0], args[2]) if name in CELLS else None
 
 
-def _einsum(equation: Any, parts: list[Tensor]) -> Operands | None:
-    if not isinstance(equation, str) or len(parts) != 2 or "->" not in equation:
+def _product(name: str, args: Sequence[Any], weight_first: bool) -> Operands | None:
+    """Every product is read as the einsum that it equals."""
+    factors = list(tensors(args[1:])) if name == "einsum" else args[1:3] if name == "addmm" else args[:2]
+    if len(factors) != 2 or not (isinstance(factors[0], Tensor) and isinstance(factors[1], Tensor)):
         return None
-    inputs, out = equation.replace(" ", "").split("->")
-    first, second = inputs.split(",")
-    new = [letter for letter in second if letter not in first]
-    return Operands(parts[0], parts[1], axis=second.index(new[0])) if new == [out[-1:]] else None
+    x, weight = factors[::-1] if weight_first else factors
+    if name == "einsum":
+        equation = args[0]
+    elif name == "tensordot":
+        equation = _tensordot(factors[0].ndim, factors[1].ndim, args[2] if args[3] is None else args[2:4])
+    elif weight.ndim != 2:
+        return None
+    elif name == "inner":
+        equation = "oi,...i->o..." if weight_first else "...i,oi->...o"
+    else:
+        equation = "oi,...it->...ot" if weight_first else "...i,io->...o"
+    found = _einsum(equation, weight_first) if isinstance(equation, str) else None
+    return found and Operands(x, weight, args[0] if name == "addmm" else None, *found)
+
+
+def _tensordot(first: int, second: int, dims: Any) -> str:
+    dims = dims.tolist() if isinstance(dims, Tensor) else 2 if dims is None else dims
+    dims = dims[0] if not isinstance(dims, int) and len(dims) == 1 else dims
+    a, b = list(ascii_letters[:first]), list(ascii_letters[first : first + second])
+    for own, other in zip(*((range(-dims, 0), range(dims)) if isinstance(dims, int) else dims), strict=False):
+        b[other] = a[own]
+    return f"{''.join(a)},{''.join(b)}"
+
+
+@lru_cache(maxsize=256)
+def _einsum(equation: str, weight_first: bool) -> tuple[tuple[int, ...], int, tuple[int, ...]] | None:
+    """The `axes`, `features` and `summed` of `Operands`. The features are the axes that only the weight brings."""
+    inputs, arrow, out = equation.replace(" ", "").replace("...", ".").partition("->")
+    x, weight = inputs.split(",")[:: -1 if weight_first else 1]
+    if not arrow:
+        out = "." * ("." in inputs) + "".join(sorted(a for a in inputs if a.isalpha() and inputs.count(a) == 1))
+    new = "".join(letter for letter in out if letter in weight and letter not in x)
+    if not new or new not in out or "." in weight:
+        return None
+
+    def place(letter: str, term: str) -> int:
+        return term.index(letter) - len(term) * ("." in term[: term.index(letter)])
+
+    summed = tuple(place(letter, x) for letter in weight if letter in x and letter not in out)
+    return tuple(map(weight.index, new)), place(new[0], out), summed

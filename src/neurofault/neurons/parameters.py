@@ -4,6 +4,7 @@ Models rarely hand a parameter to an operation as it is stored: Keras permutes k
 recurrent layers stack their gates. Replaying those rearrangements on a tensor of positions gives the answer.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,15 +53,17 @@ def derive(
             known[out] = Derived(parent.parameter, parent.arrange if out.shape == tensor.shape else None, False)
 
 
-def slot(known: WeakIdKeyDictionary, operand: Tensor | None, role: str, size: int, axis: int = 0) -> tuple[Slot, ...]:
+def slot(
+    known: WeakIdKeyDictionary, operand: Tensor | None, role: str, size: int, axes: tuple[int, ...] = (0,)
+) -> tuple[Slot, ...]:
     """The operand as a part of a layer with `size` neurons, if its entries can be traced to a parameter."""
     if operand is None or operand not in known:
         return ()
-    source = known[operand]
-    length = operand.shape[axis] if role == "weight" else operand.numel()
+    source, front = known[operand], tuple(range(len(axes)))
+    length = math.prod(operand.shape[axis] for axis in axes) if role == "weight" else operand.numel()
     if source.arrange is None or length != size or not (source.exact or role == "weight"):
         return ()
-    return (Slot(source.parameter, lambda t: source.arrange(t).movedim(axis, 0).reshape(size, -1), role),)
+    return (Slot(source.parameter, lambda t: source.arrange(t).movedim(axes, front).reshape(size, -1), role),)
 
 
 def recurrent_slots(known: WeakIdKeyDictionary, name: str, args: Sequence[Any], size: int) -> tuple[Slot, ...]:

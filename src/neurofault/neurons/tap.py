@@ -16,9 +16,9 @@ from neurofault.neurons import ops
 from neurofault.neurons.layers import Anatomy
 
 
-def call_key(name: str, weight: Tensor, seen: Counter[Hashable]) -> Hashable:
+def call_key(name: str, weight: Tensor, seen: Counter[Hashable], weight_first: bool = False) -> Hashable:
     """Identifies a weighted call within a pass: by its parameter if it has one, so that branches do not shift it."""
-    stem = id(weight) if isinstance(weight, nn.Parameter) else name
+    stem = id(weight) if isinstance(weight, nn.Parameter) else name, weight_first
     seen[stem] += 1
     return stem, seen[stem]
 
@@ -29,7 +29,7 @@ class Tap(TorchFunctionMode):
     read: the layers whose values are kept.
     gates: (rows, neurons) factors on the neurons' outputs.
     weights: tensors to use in place of parameters, by the parameter's id. The model itself is never written to.
-    leak: a slope given to every ReLU below 0, so that gradients budget neurons that never fire.
+    leak: a slope given to every ReLU below 0, so that gradients reach neurons that never fire.
     observe: called with a layer's place and the operands of its weighted call.
     """
 
@@ -68,9 +68,9 @@ class Tap(TorchFunctionMode):
     ) -> Any:
         args, kwargs = ops.positional(args, kwargs)
         name = ops.name_of(func)
-        if self.anatomy.squashes and name in _CLOSING:
+        if self.anatomy.squashes and name in ops.CLOSING:
             self.seen[name] += 1
-            if (name, self.seen[name]) in self.anatomy.squashes:
+            if (name, self.seen[name]) in self.anatomy.skipped:
                 return args[0]  # logits go on instead: probabilities saturate, and lose their gradient
         place = self._layer(name, args, kwargs) if self.follows and name in ops.WEIGHTED else None
         if self.weights:
@@ -87,13 +87,15 @@ class Tap(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _layer(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> int | None:
-        parts = ops.operands(name, args, kwargs)
-        place = None if parts is None else self.anatomy.calls.get(call_key(name, parts.weight, self.seen))
-        if parts is None or place is None:
-            return None
-        if self.observe:
-            self.observe(place, parts)
-        return place if self.gates is not None or place in self.read else None
+        found = None
+        for first in (False, True) if self.anatomy.weight_first and name in ops.PRODUCTS else (False,):
+            parts = ops.operands(name, args, kwargs, first)
+            place = None if parts is None else self.anatomy.calls.get(call_key(name, parts.weight, self.seen, first))
+            if parts is not None and place is not None:
+                found = place
+                if self.observe:
+                    self.observe(place, parts.with_inputs_last())
+        return found if found is None or self.gates is not None or found in self.read else None
 
     def _step(self, x: Tensor, name: str, func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         _, place, taken = self.pending[id(x)]
@@ -123,9 +125,6 @@ class Tap(TorchFunctionMode):
                 return gated, _gate_state(result[1], gates, 1 + args[7]), *result[2:]
             return gated if isinstance(result, Tensor) else (gated, *result[1:])
         return result
-
-
-_CLOSING = ops.SQUASHES | {"log", "exp"}
 
 
 def _gate_state(state: Tensor, gates: Tensor, directions: int) -> Tensor:

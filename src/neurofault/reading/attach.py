@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from neurofault.backends import parity
 from neurofault.backends.pytorch import running
 from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
@@ -29,7 +30,9 @@ def attach(
     with torch.inference_mode(False):
         reading, data = fit(model, data, pick_device(device))
         with running(reading, batch_size) as network:
-            yield _subject(network, data, seed)
+            subject = _subject(network, data, seed)
+            subject.notes.extend(parity.notes(subject))
+            yield subject
 
 
 def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
