@@ -1,4 +1,6 @@
+import copy
 from collections import namedtuple
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,11 +57,15 @@ def test_an_ambiguous_output_names_the_option_that_chooses():
         pass
 
 
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
 @pytest.mark.parametrize(
     "squash",
     [
         nn.Softmax(1),
         nn.LogSoftmax(1),
+        nn.Softmax(),
+        lambda out: torch.special.softmax(out, -1),
+        lambda out: out[:, :, None].softmax(1),
         lambda out: torch.softmax(input=out, dim=1),
         lambda out: out.softmax(1).log(),
         lambda out: out.log_softmax(1).exp(),
@@ -72,6 +78,61 @@ def test_saturated_probabilities_give_the_logits(squash):
     assert module.body(X).softmax(1).min() == 0
     with running(module, X) as network:
         close(network.logits(X), module.body(X))
+
+
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
+@pytest.mark.parametrize("outputs", [3, 4])
+@pytest.mark.parametrize(
+    ("last", "name", "axis"),
+    [
+        (nn.Softmax(0), "softmax", "batch"),
+        (nn.LogSoftmax(-2), "log_softmax", "batch"),
+        (lambda out: out.softmax(0).log(), "softmax", "batch"),
+        (lambda out: nn.Softmax()(out[:, None])[:, 0], "softmax", "batch"),  # of three axes, torch takes the first
+        (lambda out: out.flatten().softmax(0).view_as(out), "softmax", "batch"),
+        (lambda out: out[:, :, None].softmax(-1), "softmax", "one unit"),
+    ],
+)
+def test_a_softmax_that_is_not_over_the_classes_is_kept_until_a_copy_skips_it(last, name, axis, outputs):
+    module = ending_in(last, outputs)
+    with running(module, X) as network:
+        anatomy, mended = network.anatomy, copy.copy(network.backend)
+        close(network.logits(X), module(X).reshape(7, -1))
+        assert (anatomy.stray_softmax, anatomy.stray_axis) == ((name, 1), axis)
+        mended.anatomy = replace(anatomy, squashes=anatomy.squashes | {anatomy.stray_softmax})
+        close(replace(network, backend=mended).logits(X), module.body(X))
+
+
+def test_a_softmax_over_parts_of_a_row_is_kept():
+    module = ending_in(lambda out: out.view(-1, 2, 2).softmax(2).flatten(1))
+    with running(module, X) as network:
+        close(network.logits(X), module(X))
+
+
+def test_a_softmax_over_a_single_output_always_answers_the_second_class():
+    module = ending_in(nn.Softmax(1), 1)
+    module.body[2].bias.data -= 10
+    with running(module, X) as network:
+        assert network.logits(X).argmax(1).tolist() == [1] * 7
+
+
+@pytest.mark.parametrize(
+    ("last", "threshold"),
+    [
+        (lambda out: 1 / (1 + torch.exp(-out)), 0.5),
+        (lambda out: out.sigmoid().clamp(1e-6, 1 - 1e-6), 0.5),
+        (torch.jit.script(nn.Sigmoid()), 0.5),
+        (nn.Hardsigmoid(), 0.5),
+        (lambda out: (out + 0.5).tanh(), 0),
+        (lambda out: out / 100 + 0.3, 0),
+    ],
+)
+def test_a_lone_probability_is_told_from_a_logit(last, threshold):
+    module = Net(lambda m, x: last(m.body(x)), body=nn.Linear(6, 1))
+    module.body.bias.data -= module.body(X).mean().detach()
+    assert module(X).min() >= 0
+    with running(module, X) as network:
+        assert torch.equal(network.logits(X).argmax(1) == 1, module(X)[:, 0] > threshold)
 
 
 def test_a_softmax_written_by_hand_gives_log_probabilities():

@@ -15,6 +15,7 @@ NETWORKS = [
     zoo.dense, zoo.conv, zoo.viewed, zoo.residual, zoo.depthwise, zoo.conv1d, zoo.frames, zoo.lstm,
     zoo.stacked_lstm_state, zoo.time_first_gru, zoo.gru_state, zoo.transformer, zoo.time_first_transformer, zoo.vit,
     zoo.shared, zoo.functional, zoo.overwriting, zoo.weight_norm, zoo.hub_resnet, zoo.hub_vit, zoo.spelled_out,
+    zoo.products, zoo.heads,
 ]  # fmt: skip
 every_network = pytest.mark.parametrize("build", NETWORKS)
 
@@ -125,6 +126,36 @@ def test_a_pickled_network_reads_the_same_values(build):
     with pytorch.running(cloudpickle.loads(sent)) as copy:
         torch.testing.assert_close(copy.run(x, read=copy.all_layers), expected)
         assert copy.anatomy.sizes == network.anatomy.sizes
+
+
+def test_layers_before_and_after_scripted_code_are_found():
+    module, shape, spots = zoo.scripted_between()
+    checks.check_against_hooks(module, module, spots, inputs(shape))
+
+
+@pytest.mark.parametrize("build", [zoo.products, zoo.heads])
+def test_an_observer_gets_a_products_inputs_along_the_last_axis(build):
+    module, shape, _ = build()
+    seen = {}
+    with running(module, inputs(shape)) as network:
+        network.run(inputs(shape), observe=lambda place, call: seen.update({place: call.x.shape[-1]}))
+    assert list(seen.values()) == ([6, 7, 3, 6, 5, 6, 5] if build is zoo.products else [2, 6])
+
+
+def test_weights_of_no_layer_are_listed():
+    module, shape, _ = zoo.vit()
+    with running(module, inputs(shape)) as network:
+        assert network.anatomy.unassigned == ("token", "places", "attention.in_proj_weight")
+
+
+def test_a_layer_before_a_quantized_head_is_hidden_and_the_packed_weights_are_listed():
+    module = torch.ao.quantization.quantize_dynamic(zoo.dense()[0], {"3", "5"})
+    with running(module, inputs((6,))) as network:
+        assert [layer.name for layer in network.anatomy.layers] == ["0"]
+        assert network.anatomy.unassigned == ("3.weight", "5.weight")
+    module = torch.ao.quantization.quantize_dynamic(module, {nn.Linear})
+    with running(module, inputs((6,))) as network, pytest.raises(InputError, match="quantized"):
+        _ = network.all_layers
 
 
 def test_a_model_without_hidden_layers_runs_and_says_so_when_neurons_are_needed():

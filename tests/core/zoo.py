@@ -202,6 +202,47 @@ def functional():
     return Net(run, **parameters, **marks(*"abcdef")), (6,), spots
 
 
+def products():
+    """The weight comes first, or by keyword."""
+
+    def run(m, x):
+        x = m.b(m.a(torch.einsum("oi,bi->bo", m.first, x)).sigmoid())
+        x = m.d(m.c(m.second @ x.T + m.shift[:, None]).tanh()).T
+        x = m.f(m.e(torch.tensordot(x, m.third, dims=([1], [1]))).sigmoid())
+        x = m.h(m.g(torch.matmul(input=x, other=m.fourth)).tanh())
+        x = m.j(m.i(torch.addmm(m.bias, mat1=x, mat2=m.fifth)).tanh())
+        x = m.l(m.k(torch.tensordot(m.sixth, x, dims=([0], [1]))).tanh()).T
+        return torch.inner(m.act(m.pair(x, x + 1)), m.last)
+
+    shapes = {"first": (7, 6), "second": (3, 7), "shift": (3,), "third": (6, 3), "fourth": (6, 5), "fifth": (5, 6)}
+    shapes |= {"bias": (6,), "sixth": (6, 5), "last": (4, 6)}
+    parameters = {name: nn.Parameter(torch.randn(shape) / 2) for name, shape in shapes.items()}
+    spots = {"first": Spot("a", "b"), "second": Spot("c", "d", 0, 1), "third": Spot("e", "f"), "fourth": Spot("g", "h")}
+    spots |= {"fifth": Spot("i", "j"), "sixth": Spot("k", "l", 0, 1), "pair": Spot("pair", "act")}
+    return Net(run, **parameters, pair=nn.Bilinear(5, 5, 6), act=nn.Tanh(), **marks(*"abcdefghijkl")), (6,), spots
+
+
+def heads():
+    """Keras's attention projects to (heads, width), and back from both."""
+
+    def run(m, x):
+        x = m.a((torch.einsum("abc,cde->abde", x, m.split) + m.shift).flatten(2)).unflatten(2, (3, 2))
+        x = m.c(m.b(torch.einsum("...cd,cde", x, m.join)).tanh())
+        return m.out(x.mean(1))
+
+    shapes = {"split": (2, 3, 2), "shift": (3, 2), "join": (3, 2, 5)}
+    parameters = {name: nn.Parameter(torch.randn(shape)) for name, shape in shapes.items()}
+    spots = {"split": Spot("a", "a", -1), "join": Spot("b", "c", -1)}
+    return Net(run, **parameters, out=nn.Linear(5, 4), **marks(*"abc")), (3, 2), spots
+
+
+def scripted_between():
+    module = nn.Sequential(
+        nn.Linear(6, 7), torch.jit.script(nn.Tanh()), nn.Linear(7, 5), nn.Sigmoid(), torch.jit.script(nn.Linear(5, 4))
+    )
+    return module, (6,), {"0": Spot("0", "0"), "2": Spot("2", "3")}
+
+
 def spelled_out():
     def run(m, x):
         x = m.swish(x)

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from core.checks import running
 from support import digits, small
 from torch import nn
 
 import neurofault as nf
+from neurofault.generators import attacks
 
 WEIGHT = np.array([1, -2, 3, -1, 2, -3], np.float32)
 
@@ -43,6 +45,39 @@ def test_an_attack_without_a_distance_is_reported_within_it_and_beyond(attack):
     found = nf.robustness(small(), data, metric=attack, distance=1 / 255).metrics[attack]
     assert found["success"] == 0
     assert found["unbounded"]["success"] >= 0.75
+
+
+def test_deepfool_finds_the_nearest_boundary_among_many_classes():
+    """The least likely of 12 classes has the steepest score, and its boundary lies 0.1 away; the others' 0.4."""
+    module, x = nn.Linear(12, 12), torch.full((1, 12), 0.5)
+    module.weight.data = torch.diag(torch.tensor([0, *[2.5] * 10, 50]))
+    module.bias.data = torch.tensor([0, *[-1.0] * 10, -5]) - module.weight.data @ x[0]
+    with running(module, x) as network:
+        change = attacks.attack(network, "deepfool", x, torch.tensor([0]), 1.0, 0)
+    torch.testing.assert_close(change[0], torch.eye(12)[11] * 0.102, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 20), (3, 20, 6), (1, 4, 4), (1, 1, 12)])
+def test_autoattack_takes_images_of_any_shape(shape, monkeypatch):
+    monkeypatch.setattr(attacks, "SQUARE_STEPS", 20)
+    module = nn.Sequential(nn.Flatten(), nn.Linear(int(np.prod(shape)), 2))
+    module[1].bias.data[0] = 100  # nothing breaks, so every part of the attack runs
+    monkeypatch.setattr(attacks._art("attacks.evasion").AutoProjectedGradientDescent, "generate", lambda _, x, y: x)
+    data = torch.rand(2, *shape), [0, 0]
+    assert nf.robustness(module, data, metric="autoattack", distance=0.01).metrics["autoattack"]["success"] == 0
+
+
+def test_autoattack_has_the_iterations_and_restarts_of_arts_own_list():
+    art = attacks._art("attacks.evasion")
+    classifier = attacks._art("estimators.classification").PyTorchClassifier(
+        nn.Sequential(nn.Flatten(), nn.Linear(784, 10)), nn.CrossEntropyLoss(), (1, 28, 28), 10, clip_values=(0, 1)
+    )
+    names = "max_iter", "nb_random_init", "nb_restarts", "loss_type", "p_init", "nb_grads", "epsilon"
+    ours, theirs = (
+        [(type(part), *(getattr(part, name, None) for name in names)) for part in whole.attacks]
+        for whole in (attacks._build("autoattack", classifier, 0.1, 8, True), art.AutoAttack(classifier))
+    )
+    assert ours == theirs
 
 
 def test_attacks_leave_frozen_columns_alone(tmp_path, points):

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, listing
 
 
 @dataclass(frozen=True)
@@ -123,8 +123,10 @@ class Anatomy:
 
     def require_neurons(self) -> None:
         if not self.layers:
+            unread = f" that we can read ({listing(self.unassigned)}: in no layer)" if self.unassigned else ""
+            unread = " that we can read, as its weights are quantized" if self.quantized else unread
             raise InputError(
-                "The model has no hidden layer, and this method works on hidden neurons. "
+                f"The model has no hidden layer{unread}, and this method works on hidden neurons. "
                 "The generators rivals and noise, and `robustness`, need none."
             )
 

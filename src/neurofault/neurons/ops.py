@@ -29,7 +29,7 @@ UNCHANGED = {
     "dropout1d", "dropout2d", "dropout3d", "feature_dropout",
 }  # fmt: skip
 PERMUTATIONS = {"permute", "transpose", "movedim", "moveaxis", "swapaxes", "t", "T", "mT", "numpy_T"}
-RESHAPES = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "unflatten"}
+RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "squeeze", "unsqueeze", "unflatten"}
 SELECTIONS = {"getitem", "select", "slice", "narrow", "index_select", "chunk", "split", "split_with_sizes", "unbind"}
 SCATTERS = {"setitem", "index_add", "index_copy", "index_put", "scatter", "scatter_add", "masked_scatter"}
 SQUASHES = {"softmax", "log_softmax", "sigmoid"}
