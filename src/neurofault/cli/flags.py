@@ -3,8 +3,10 @@
 import argparse
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import fields
 from fractions import Fraction
+from pathlib import Path
 from typing import Any, NoReturn, get_type_hints
 
 from neurofault.base.errors import InputError
@@ -22,6 +24,25 @@ class Strict(Parser):
         options |= {"argument_default": argparse.SUPPRESS, "formatter_class": argparse.RawDescriptionHelpFormatter}
         super().__init__(allow_abbrev=False, **options)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # or -0.5,0.2 and -1e3 would be taken for flags
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Reads `--mean 0.5 0.5 0.5` as a list. With nargs="+", argparse would take MODEL for a number too."""
+        if "--mean" not in self._option_string_actions:
+            return super().parse_known_args(args, namespace)
+        words: list[str] = []
+        joined = []
+        for word in args:
+            after_value = words[-2:-1] in (["--mean"], ["--std"]) or re.match("--(mean|std)=", "".join(words[-1:]))
+            if after_value and re.fullmatch(r"[-+]?\.?\d[-+\d.,/eE]*", word):
+                words[-1] = f"{words[-1].rstrip(',')},{word}"
+                joined.append(word)
+            else:
+                words.append(word)
+        if any(Path(word).exists() for word in joined):  # DATA may be a folder such as 2024
+            with suppress(InputError):
+                if not (parsed := super().parse_known_args(args, namespace))[1]:
+                    return parsed
+        return super().parse_known_args(words, namespace)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
