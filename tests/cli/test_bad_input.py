@@ -19,6 +19,7 @@ def bad_files(nf_run):
         Path(f"cut-{name}").write_bytes(Path(name).read_bytes()[:2000])
     Path("taken").mkdir()
     Path("taken/report.html").write_text("mine")
+    Path("taken/empty.pt").touch()
 
 
 def refused(nf_run, line, words):
@@ -89,6 +90,8 @@ OPTIONS = {
     "inspect --input-shape 1,-28,28": ["--input-shape"],
     "inspect --batch-size 0": ["--batch-size"],
     "inspect --limit 0": ["--limit"],
+    "inspect --labels taken": ["taken is a folder"],
+    "inspect --weights taken/empty.pt": ["is empty"],
     "inspect --colour": ["--colour", "--help"],
 }
 

@@ -11,4 +11,5 @@ def nf_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     jobs.write_inputs()
     yield functools.partial(tool.run, capsys=capsys)
-    sys.modules.pop("net", None)
+    for name in ("net", "helper"):
+        sys.modules.pop(name, None)

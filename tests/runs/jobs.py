@@ -9,6 +9,7 @@ from cli import tool
 # The model's file takes its class from a neighbour, and lets a test act at a chosen pass of a chosen process.
 SOURCE = """
 import os, signal
+from helper import prepare
 from net import Small
 
 passes = {}
@@ -18,7 +19,7 @@ class Watched(Small):
         passes[os.getpid()] = passes.get(os.getpid(), 0) + 1
         if passes[os.getpid()] == int(os.environ.get("DIE_AT", 0)):
             os.kill(os.getpid(), getattr(signal, os.environ.get("DIE_OF", "SIGKILL")))
-        return super().forward(x)
+        return super().forward(prepare(x))
 """
 INPUTS = "model/watched.py:Watched digits.npz --weights net.pt"
 JOB = f"generate {INPUTS} --method noise --queries 4 --distance 0.6 --seeds 256 --batch-size 32 --json"
@@ -28,6 +29,7 @@ def write_inputs():
     tool.write_inputs()
     Path("model").mkdir()
     Path("net.py").rename("model/net.py")
+    Path("model/helper.py").write_text("def prepare(x):\n    return x\n")
     Path("model/watched.py").write_text(SOURCE)
 
 

@@ -1,23 +1,27 @@
 import errno
+import os
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from cli import tool
+from PIL import Image
 from runs.jobs import JOB, environment, outcome
 
+import neurofault as nf
 from neurofault.generators import noise
-from neurofault.runs import folder
+from neurofault.runs import folder, shards
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
 
 def kept():
-    return len(list(Path("run/.shards").glob("*-noise-*.npz")))
+    return sum("accuracy" not in file.name for file in Path("run/.shards").glob("*.npz"))
 
 
 @pytest.fixture
@@ -74,6 +78,7 @@ def test_so_does_a_run_that_filled_the_disk(during, nf_run, searches, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(folder, "write_npz", filling)
+        patch.setattr(shards, "write_npz", filling)
         ran = nf_run(f"{JOB} --out run")
     assert ran.code == 2
     assert "No space left on device" in ran.err
@@ -96,13 +101,24 @@ def other_pixel():
 
 def other_code():
     file = Path("model/watched.py")
-    file.write_text(file.read_text().replace("forward(x)", "forward(x * 0.99)"))
+    file.write_text(file.read_text().replace("prepare(x)", "prepare(x * 0.99)"))
 
 
 def other_neighbour():
     file = Path("model/net.py")
     file.write_text(file.read_text().replace("1)).relu()", "1)).relu() * 0.99"))
     del sys.modules["net"]
+
+
+def other_helper():
+    """No layer is defined in it, and it changes only what noise reaches."""
+    Path("model/helper.py").write_text("def prepare(x):\n    return x + x[..., :1, :1]\n")  # a digit's corner is black
+    del sys.modules["helper"]
+
+
+def other_gradient():
+    Path("model/helper.py").write_text("def prepare(x):\n    return x / 2 + x.detach() / 2\n")
+    del sys.modules["helper"]
 
 
 @posix
@@ -112,6 +128,9 @@ def other_neighbour():
         (other_weights, "", "model"),
         (other_code, "", "model"),
         (other_neighbour, "", "model"),
+        (other_helper, "", "model"),
+        (other_gradient, "", "model"),
+        (list, "--classes a,b,c,d,e,f,g,h,i,j", "classes"),
         (other_pixel, "", "data"),
         (list, "--distance 0.3", "distance"),
         (list, "--seed 1", "seed"),
@@ -128,6 +147,44 @@ def test_shards_of_another_run_are_never_mixed_in(change, flags, part, nf_run, s
     forced = len(searches)
     nf_run(f"{JOB} {flags} --out fresh")
     assert len(searches) == 2 * forced
+
+
+@posix
+def test_force_starts_over_though_nothing_changed(nf_run, stopped, searches):
+    assert kept()
+    assert nf_run(f"{JOB} --out run --force").code == 0
+    forced = len(searches)
+    nf_run(f"{JOB} --out fresh")
+    assert len(searches) == 2 * forced
+
+
+@posix
+def test_a_new_comment_in_the_models_code_loses_no_shard(nf_run, stopped, searches):
+    Path("model/watched.py").write_text(Path("model/watched.py").read_text() + "# a remark\n")
+    finishes_like_an_unbroken_run(nf_run, searches)
+
+
+@posix
+def test_a_forced_run_that_stopped_goes_on_without_force(nf_run, searches, monkeypatch):
+    nf_run(f"{JOB} --seeds 2 --out run")
+    with monkeypatch.context() as patch:
+        patch.setenv("DIE_AT", "25")
+        patch.setenv("DIE_OF", "SIGINT")
+        assert nf_run(f"{JOB} --out run --force").code == 130
+    finishes_like_an_unbroken_run(nf_run, searches)
+
+
+@posix
+def test_an_image_changed_in_place_is_other_data_even_at_the_same_size_and_time(tmp_path):
+    file = tmp_path / "a" / "1.bmp"
+    file.parent.mkdir()
+    Image.new("L", (4, 4), 0).save(file)
+    before, stat = nf.load_data(tmp_path).x.fingerprint(), file.stat()
+    assert nf.load_data(tmp_path).x.fingerprint() == before
+    time.sleep(0.02)  # a tick of the file system's clock
+    Image.new("L", (4, 4), 9).save(file)
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert nf.load_data(tmp_path).x.fingerprint() != before
 
 
 def test_two_runs_cannot_write_one_folder(nf_run):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, reading
 
 LIMITS = {"FILE_BYTES": 64 * 2**30, "DECODED_BYTES": 16 * 2**30, "IMAGE_PIXELS": 150_000_000}
 
@@ -22,8 +22,10 @@ def within(limit: str, size: int, what: Path | str) -> None:
 
 
 def existing(path: Path) -> Path:
-    """The path of a file that is there and within the size limit."""
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path.")
+    """The path of a file that can be read, holds something, and is within the size limit."""
+    with reading(path, "a file"):
+        if path.exists() and not (path.is_file() or path.is_dir()):  # opening a pipe would wait for its writer
+            raise InputError(f"{path} is a pipe or a device, and a file is needed. Save its content, and name that.")
+        path.open("rb").close()
     within("FILE_BYTES", path.stat().st_size, path)
     return path

@@ -7,25 +7,24 @@ from pathlib import Path
 from typing import Any
 
 import neurofault as nf
-from neurofault.base.files import vacant, write_text
+from neurofault.base.inputs import watching
 from neurofault.base.result import SCHEMA, Result, opening
 from neurofault.cli import flags, lab, terminal
+from neurofault.cli.outputs import Outputs
 from neurofault.core import revised
-from neurofault.formats.models.load import check_destination
-from neurofault.reading.scale import kind_of
-from neurofault.report import junit, markdown
-from neurofault.results.suite import export_folder, exportable
+from neurofault.formats.data.load import load_suite
 from neurofault.runs.folder import REPORT
+from neurofault.runs.inputs import files_of
 
 Options = dict[str, Any]
-FOR_CI = {"junit": junit.render, "markdown": markdown.render}
 
 
-def _inputs(options: Options) -> tuple[nf.Model, nf.Data | None]:
-    """Loads the model and the data, and any second one with the same flags."""
+def _inputs(command: str, options: Options) -> tuple[nf.Model, nf.Data | None]:
+    """Loads the model and the data, and puts any second one, loaded with the same flags, into the options."""
     of_model, of_data = flags.taken(options, flags.MODEL_OPTIONS), flags.taken(options, flags.DATA_OPTIONS)
     name, source = options.pop("model"), options.pop("data", None)
-    model, data = nf.load_model(name, **of_model), None if source is None else nf.load_data(source, **of_data)
+    load: Any = load_suite if command == "replay" else nf.load_data
+    model, data = nf.load_model(name, **of_model), None if source is None else load(source, **of_data)
     if data is not None:
         data = revised(data, flags=tuple(flags.as_typed(of_model | of_data)))
     second: Options = of_model | {"weights": options.pop("against_weights", None)}
@@ -34,53 +33,25 @@ def _inputs(options: Options) -> tuple[nf.Model, nf.Data | None]:
     if "peers" in options:
         options["peers"] = [nf.load_model(peer, **second) for peer in options["peers"]]
     alike = {key: value for key, value in of_data.items() if key not in ("split", "limit", "labels")}
-    if "holdout" in options:
-        options["holdout"] = nf.load_data(options["holdout"], **alike)
-    split = options.pop("profile_split", "train")
-    if "profile" in options:
-        options["profile"] = nf.load_data(options["profile"], split=split, **alike)
+    splits = {"holdout": "test", "profile": options.pop("profile_split", "train")}
+    for key in splits.keys() & options.keys():
+        options[key] = nf.load_data(options[key], split=splits[key], **alike)
+    if "baseline" in options:
+        options["baseline"] = Path(options["baseline"])
     return model, data
 
 
 def _work(command: str, options: Options) -> tuple[Result, list[str]]:
     """The result, and lines that say what was written."""
-    force, extras = options.get("force", False), flags.taken(options, ("junit", "markdown", "export"))
-    if "export" in extras:
-        export_folder(Path(extras["export"]), force)
     if command == "demo":
-        options.setdefault("out", tempfile.mkdtemp(prefix="neurofault-demo-"))
+        options["out"] = options.get("out") or tempfile.mkdtemp(prefix="neurofault-demo-")
         return nf.demo(**options), [f"Report: {Path(options['out'], REPORT)}"]
-    model, data = _inputs(options)
-    if "export" in extras and data is not None:
-        exportable(kind_of(data), data.x.dtype, model.tolerance is not None)
-    inputs = (*model.origin.files, *([] if data is None else [Path(data.origin.name)]))
-    targets = {name: _for_ci(Path(extras[name]), force, inputs) for name in FOR_CI if name in extras}
-    saved = Path(options.pop("out")) if command == "repair" and "out" in options else None
-    if command in ("repair", "replay"):
-        options.pop("force", None)
-    if saved:
-        check_destination(model, saved, force)
-
+    with watching() as opened:
+        model, data = _inputs(command, options)
+    outputs = Outputs.taken(command, options, {*files_of(model, data, options), *opened})
+    outputs.check(model, data)
     result = getattr(nf, command)(model, data, **options)
-    written = [f"Report: {Path(options['out'], REPORT)}"] if "out" in options else []
-    if command == "repair" and result.improved:
-        written = [f"Repaired model: {saved}" if saved else "No model was written: --out FILE saves it."]
-        if saved:
-            result.save(saved, force=force)
-    if "export" in extras:
-        suite = getattr(result, "generate", result)
-        suite.export(extras["export"], force=force)
-        written.append(f"Failures as files: {extras['export']}" if suite.failures else "No failure to export.")
-    for name, path in targets.items():
-        write_text(path, FOR_CI[name](result.to_dict()))
-    return result, written
-
-
-def _for_ci(path: Path, force: bool, inputs: tuple[Path, ...]) -> Path:
-    """CI systems make their summary file beforehand, so an empty one may be replaced."""
-    if path.is_dir():
-        raise nf.InputError(f"{path} is a folder. Give --junit and --markdown the name of a file.")
-    return vacant(path, force or (path.is_file() and not path.stat().st_size), inputs)
+    return result, outputs.write(result)
 
 
 def show(result: Result, written: list[str]) -> None:

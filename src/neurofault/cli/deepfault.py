@@ -5,6 +5,7 @@ from typing import Any
 
 import neurofault as nf
 from neurofault.base.errors import InputError
+from neurofault.base.inputs import spare
 from neurofault.cli import flags
 from neurofault.cli.flags import Parser, number
 from neurofault.generators.table import DeepFault
@@ -62,6 +63,7 @@ def run(options: dict[str, Any]) -> tuple[Any, list[str]]:
     )
     model = nf.load_model(_model_path(options["model"]), **flags.taken(options, flags.MODEL_OPTIONS))
     data = nf.load_data("cifar10" if options["dataset"] == "cifar" else options["dataset"])
+    spare(Path(options["logfile"]), (*model.origin.files, *data.origin.files))
     chosen = options["model"], settings, options["only_class"], options["distance"]
     lines = log_lines(model, data, *chosen, **flags.taken(options, ("seed", "repeat", "device")))
     with Path(options["logfile"]).open("a", encoding="utf-8") as log:

@@ -9,7 +9,7 @@ from neurofault.cli import deepfault, flags
 from neurofault.cli.flags import Parser, listed, number
 from neurofault.lab.recipes import RECIPES
 
-DECODING = ("size", "sample_rate", "seconds")
+DECODING = ("label", "sheet", "encoding", "size", "sample_rate", "seconds")
 
 
 def _train_flags(parser: Parser) -> None:
@@ -31,6 +31,9 @@ def _train_flags(parser: Parser) -> None:
     add("--split", help="train (the default) or test")
     add("--limit", type=int, metavar="N", help="use the first N rows")
     add("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
+    add("--label", metavar="NAME", help="the column of labels in a list of files, or an NPZ's array of them")
+    add("--sheet", metavar="NAME", help="of a workbook that lists files (the only one with the column of labels)")
+    add("--encoding", metavar="NAME", help="of a CSV that lists files, such as cp1252 or utf-16 (UTF-8)")
     add("--size", type=flags.size, metavar="HxW", help="of decoded images (the files', or 224)")
     add("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the files')")
     add("--seconds", type=number, help="of decoded audio (1)")

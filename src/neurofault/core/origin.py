@@ -51,6 +51,7 @@ class Columns:
 @dataclass(frozen=True)
 class DataOrigin:
     name: str = "arrays"
+    files: tuple[Path, ...] = ()  # all that was read, as absolute paths; a folder stands for everything under it
     flags: tuple[str, ...] = ()  # that the command line loaded the model and this data with
     columns: Columns | None = None
     seeds: np.ndarray | None = None  # in a failure suite, the seed that each row came from

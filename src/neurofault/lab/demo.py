@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from neurofault.architectures.table import Blueprint
-from neurofault.base.files import vacant
-from neurofault.core import Data, revised, with_weights
-from neurofault.formats.data.arrays import read_npz, write_npz
+from neurofault.base.files import staged, starting, vacant
+from neurofault.core import Arrays, Data, revised, with_weights
+from neurofault.formats.data.arrays import holding, read_npz, write_npz
 from neurofault.formats.models.load import save_model
 from neurofault.formats.models.pytorch import self_describing
 from neurofault.lab.faults import plant
@@ -34,10 +34,10 @@ def demo(
     batch_size: int | None = None,
 ) -> Check:
     """Needs no network. `out` gets the run folder, with the faulty model, the repaired one and the digits to try on."""
-    for name in () if out is None else (*folder.OURS, FAULTY, REPAIRED, DIGITS):
-        vacant(Path(out or "", name), force)
     digits = read_npz(Path(str(files("neurofault.lab") / DIGITS)))
     unseen = {key: values[TRAINING:] for key, values in digits.items()}
+    if out is not None:
+        _make_room(Path(out), force, unseen)
     blueprint, data = Blueprint("lenet5", (1, 28, 28), tuple("0123456789")), Data(unseen["x"], unseen["y"])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -63,9 +63,22 @@ def demo(
     planted = {"layer": layer, "index": index, "accuracy": healthy}
     result = replace(result, verdict=(story, *result.verdict), _planted=planted)
     if out is not None:
+        _make_room(Path(out), force, unseen)
         result.save(out, force=force)
         save_model(faulty, Path(out, FAULTY), force)
-        write_npz(Path(out, DIGITS), unseen)
+        with staged(Path(out, DIGITS)) as scratch:
+            write_npz(scratch, unseen)
         if result.repair and result.repair.improved:
             result.repair.save(Path(out, REPAIRED), force=force)
     return result
+
+
+def _make_room(out: Path, force: bool, digits: Arrays) -> None:
+    folder.replaceable(out, force)
+    for name in (FAULTY, REPAIRED):
+        vacant(out / name, force, ours=starting(rb'.{8}\{"__metadata__":\{"neurofault":.*lenet5'))
+    vacant(
+        out / DIGITS,
+        force,
+        ours=lambda file: holding("x")(file) and np.array_equal(read_npz(file, ["x"])["x"], digits["x"]),
+    )

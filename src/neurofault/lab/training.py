@@ -25,6 +25,7 @@ from neurofault.lab.pollution import stamp
 from neurofault.lab.recipes import FITS, RECIPES
 from neurofault.reading.attach import attach, beside
 from neurofault.reading.scale import kind_of
+from neurofault.runs.inputs import files_of, guarded
 from neurofault.verbs.run import DataLike, File, open_data
 
 DECAY = 0.05
@@ -42,10 +43,11 @@ class Training(Result):
     losses: tuple[float, ...]
     held_out: float | None
     backdoor: float | None
+    _inputs: tuple[Path, ...]
 
     def save(self, path: File, *, force: bool = False) -> None:
         """With its architecture, so that `load_model` needs nothing but the file."""
-        save_model(self.model, Path(path), force)
+        save_model(guarded(self.model, self._inputs), Path(path), force)
 
     def _fields(self) -> Json:
         return {name: getattr(self, name) for name in ("parameters", "losses", "held_out", "backdoor")}
@@ -99,6 +101,8 @@ def train(
         raise InputError("--patch and --target describe polluted data. Give its share too, such as --pollute 0.1.")
     epochs, batch_size = epochs or usual_epochs, batch_size or usual_size
     data = load_data(data, split="train") if isinstance(data, str | Path) else open_data(data)
+    holdout = None if holdout is None else open_data(holdout)
+    inputs = files_of(data, holdout)
     blueprint = _blueprint(architecture, data, width, bounds, mean, std)
     sides = _sides(recipe.patch if patch is None else patch, data, blueprint) if pollute else None
 
@@ -107,12 +111,14 @@ def train(
         torch.manual_seed(seed)
         model = self_describing(_build(blueprint), blueprint)
         if out is not None:
-            check_destination(model, Path(out), force)
+            if Path(out).is_dir():
+                raise InputError(f"{out} is a folder. Give --out the name of a file, such as model.safetensors.")
+            check_destination(guarded(model, inputs), Path(out), force)
         with attach(model, data, seed=seed, device=device) as subject:
             order = np.random.default_rng(seed).permutation(len(subject))
             kept = np.sort(order[: len(order) // 10 if holdout is None else 0])
             seen = subject.take(order[len(kept) :])
-            seen, unseen = (seen, subject.take(kept)) if holdout is None else beside(seen, open_data(holdout))
+            seen, unseen = (seen, subject.take(kept)) if holdout is None else beside(seen, holdout)
             label = subject.class_number(1 if target is None else target) or 0
         polluted = round(pollute * len(seen))  # the rows are shuffled, so the first are a random draw
 
@@ -143,6 +149,7 @@ def train(
         settings |= {"bounds": bounds, "mean": blueprint.mean, "std": blueprint.std, "seed": seed}
         result = Training(
             model=model,
+            _inputs=inputs,
             parameters=sum(tensor.numel() for tensor in model.module.parameters()),
             losses=losses,
             accuracy=seen.evaluation.accuracy,

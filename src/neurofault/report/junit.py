@@ -1,6 +1,8 @@
 """JUnit XML of a check or a replay: one test case for each condition."""
 
+import itertools
 import re
+import shlex
 from xml.etree import ElementTree
 
 from neurofault.base.result import Json
@@ -15,10 +17,11 @@ def render(result: Json) -> str:
     details = "\n".join([*result["verdict"], *result["notes"], *failing])
     counts = {"tests": str(len(conditions)), "failures": str(sum(not one["passed"] for one in conditions))}
     counts |= {"errors": "0", "time": f"{result['seconds']:.3f}"}
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=f"neurofault {result['kind']}")
+    root, tested = ElementTree.Element("testsuites", counts), _tested(result["settings"])
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=f"neurofault {result['kind']}: {tested}")
+    group = f"neurofault.{result['kind']}.{tested}"
     for one in conditions:
-        case = ElementTree.SubElement(suite, "testcase", classname=f"neurofault.{result['kind']}", name=one["name"])
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=one["name"])
         if not one["passed"]:
             ElementTree.SubElement(case, "failure", message=one["message"], type=one["name"]).text = details
         ElementTree.SubElement(case, "system-out").text = one["message"]
@@ -26,6 +29,13 @@ def render(result: Json) -> str:
     ElementTree.indent(root)
     text = _ILLEGAL.sub("\ufffd", ElementTree.tostring(root, "unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _tested(settings: Json) -> str:
+    """GitLab shows only one of the cases that share a suite, a class name and a name, so those say what was tested."""
+    words = shlex.split(settings["flags"])
+    weights = [value for flag, value in itertools.pairwise(words) if flag.startswith("--weights")]
+    return " ".join([settings["model"], *weights, "on", settings["data"]])
 
 
 def still_failing(result: Json) -> list[Json]:

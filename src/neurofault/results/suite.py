@@ -1,5 +1,7 @@
 """A generator's result: a suite of failures."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -9,11 +11,15 @@ import numpy as np
 
 from neurofault.base.errors import InputError, require
 from neurofault.base.files import staged, vacant
+from neurofault.base.inputs import folder_around, inode
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval
 from neurofault.core import Data, Subject, revised
 from neurofault.formats.data import arrays, images
 from neurofault.generators.driver import Found
+from neurofault.runs.inputs import files_of
+
+EXPORTED = re.compile(r"row\d+_as_\d+\.(png|wav)")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -50,14 +56,14 @@ class Suite(Result):
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Write the failures as an NPZ file, which is itself valid data."""
-        with staged(Path(path), force=force) as scratch:
+        with staged(vacant(Path(path), force, files_of(self), arrays.is_suite)) as scratch:
             arrays.write_npz(scratch, self._found.failures | arrays.description(self._like))
 
     def export(self, folder: str | PathLike[str], *, force: bool = False) -> None:
         """Write each failure as PNG or WAV, in a folder per true class, which is itself valid data."""
         exportable(self._kind, self.x.dtype, self.y.ndim > 1)
-        target = export_folder(Path(folder), force)
-        earlier = [file for ending in ("png", "wav") for file in target.glob(f"*/row*_as_*.{ending}")]
+        target = export_folder(Path(folder), force, files_of(self))
+        earlier = [file for file in target.glob("*/*") if EXPORTED.fullmatch(file.name)]
         with staged(target) as scratch:
             for x, y, predicted, source in zip(self.x, self.y, self.predicted, self.source, strict=True):
                 file = scratch / self._folders[y] / f"row{source}_as_{predicted}"
@@ -66,8 +72,9 @@ class Suite(Result):
                     images.picture(x).save(file.with_suffix(".png"))
                 else:  # as floats: 16 bits could round a failure away
                     require("soundfile", "audio").write(file.with_suffix(".wav"), x, self._like.sample_rate, "FLOAT")
-            for file in earlier:
-                file.unlink()
+            stale = [file for file in earlier if not (scratch / file.relative_to(target)).exists()]
+        for file in stale:
+            file.unlink()
 
     def to_data(self) -> Data:
         """The failures as labelled data."""
@@ -124,10 +131,17 @@ def sentences(found: Found) -> list[str]:
     return lines
 
 
-def export_folder(path: Path, force: bool) -> Path:
-    if path.is_file():
+def export_folder(path: Path, force: bool, inputs: Collection[Path]) -> Path:
+    """Failures that were exported among the data would be read as data the next time."""
+    if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Give --export a folder.")
-    return vacant(path.resolve() if not path.name else path, force or (path.is_dir() and not any(path.iterdir())))
+    written = set(map(inode, (path, *path.glob("*")))) - {None}
+    holders = (folder for folder in {file.parent for file in inputs} if inode(folder) in written)
+    if shared := folder_around(path, inputs) or next(holders, None):
+        raise InputError(
+            f"Exporting to {path} would mix failures with the inputs in {shared}. Give --export a folder of its own."
+        )
+    return vacant(path, force or (path.is_dir() and not any(path.iterdir()))).resolve()
 
 
 def exportable(kind: str, dtype: np.dtype, regression: bool) -> None:

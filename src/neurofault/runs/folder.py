@@ -1,88 +1,109 @@
-"""The run folder: its lock, the shards that let a stopped run go on, and its files (docs/run-folder.md)."""
+"""The run folder: its lock and its files (docs/run-folder.md)."""
 
-import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from neurofault.base.errors import InputError, reading
-from neurofault.base.files import SCRATCH, remove, staged, vacant, write_text
+from neurofault.base.files import SCRATCH, Ours, remove, staged, starting, vacant
 from neurofault.base.limits import existing
 from neurofault.base.result import SCHEMA, Json
-from neurofault.core import Arrays, Job, Load, Network, Runner
-from neurofault.formats.data.arrays import read_npz, write_npz
+from neurofault.core import Arrays
+from neurofault.formats.data.arrays import holding, is_suite, read_npz, write_npz
 from neurofault.report import page
+from neurofault.runs import shards
 
-RESULT, REPORT, SHARDS, LOCK = "result.json", "report.html", ".shards", ".lock"
-ARRAYS = ("failures", "transformed", "rows", "exhibits")
-OURS = (RESULT, REPORT, *(f"{name}.npz" for name in ARRAYS))
+RESULT, REPORT, LOCK = "result.json", "report.html", ".neurofault-lock"
+
+
+def _is_result(path: Path) -> bool:
+    with suppress(ValueError, LookupError, TypeError):
+        result = json.loads(path.read_bytes())
+        return "schema" in result and "neurofault" in result["settings"]["versions"]
+    return False
+
+
+# Every file that a run may have, and how to tell ours from another's of that name.
+FILES: dict[str, Ours] = {
+    RESULT: _is_result,
+    REPORT: starting(r"\s*<!doctype html>.*· neurofault</title>".encode()),
+    "failures.npz": is_suite,
+    "transformed.npz": is_suite,
+    "rows.npz": holding("label", "passed", "seeds", "broken"),
+    "exhibits.npz": holding("advice_headline"),
+}
+RESERVED = (*FILES, LOCK, shards.SHARDS)
+
+
+def files(run: Path) -> list[Path]:
+    """Those that a run may have. It is named by its folder or by its result."""
+    return [(run.parent if run.name == RESULT else run) / name for name in FILES]
+
+
+def replaceable(path: Path, force: bool, inputs: Collection[Path] = ()) -> None:
+    """Refuses a place where a run would replace what it may not."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. Give --out a folder.")
+    for forced in sorted({True, force}, reverse=True):  # --force is suggested only where it would help
+        for name, ours in FILES.items():
+            vacant(path / name, forced, inputs, ours)
 
 
 @dataclass(frozen=True)
 class Folder:
     path: Path
     force: bool
+    inputs: Collection[Path]
 
-    def resuming(self, runner: Runner, identity: Mapping[str, str]) -> Runner:
-        """A runner that keeps each finished shard here, and runs only those that are not here yet."""
-        shards, calls = self.path / SHARDS, 0
-        record = shards / "identity.json"
-        if record.exists():
-            with reading(record, "JSON"):
-                before = json.loads(record.read_bytes())
-            other = [part for part in identity if before.get(part) != identity[part]]
-            if other and not self.force:
-                raise InputError(
-                    f"{self.path} holds an unfinished run that differs in: {', '.join(other)}. "
-                    "Repeat that run's command, choose another --out, or pass --force to start over."
-                )
-            if other:
-                remove(shards)
-        write_text(record, json.dumps(identity))
-
-        def run(stage: str, network: Network, job: Job, load: Load, pieces: Sequence[np.ndarray]) -> Iterator[Arrays]:
-            nonlocal calls
-            calls += 1
-            files = [
-                shards / f"{calls}-{stage}-{hashlib.sha256(rows.tobytes()).hexdigest()[:16]}.npz" for rows in pieces
-            ]
-            kept = [file.exists() for file in files]
-            fresh = runner(
-                stage, network, job, load, [rows for rows, there in zip(pieces, kept, strict=True) if not there]
-            )
-            for file, there in zip(files, kept, strict=True):
-                result = read_npz(file) if there else next(fresh)
-                if not there:
-                    with staged(file) as scratch:
-                        write_npz(scratch, result)
-                yield result
-
-        return run
-
-    def write(self, result: Json, arrays: Mapping[str, Arrays]) -> None:
-        """result.json goes last: a folder that has it is complete."""
+    def write(self, result: Json, arrays: Mapping[str, Arrays], texts: Mapping[str, str] | None = None) -> None:
+        """`arrays` are named without their ending, and `texts` with it. result.json goes last: it marks the end."""
+        texts = {REPORT: page.render(result, arrays.get("exhibits", {})), **(texts or {})}
+        texts[RESULT] = json.dumps(result, indent=1, allow_nan=False)
         with staged(self.path / RESULT) as scratch:
             for name, content in arrays.items():
                 write_npz(scratch.with_name(f"{name}.npz"), content, compress=name == "exhibits")
-            scratch.with_name(REPORT).write_bytes(
-                page.render(result, arrays.get("exhibits", {})).encode(errors="replace")
-            )
-            scratch.write_text(json.dumps(result, indent=1, allow_nan=False), encoding="utf-8")
-            for name in OURS:
+            for name, text in texts.items():
+                scratch.with_name(name).write_bytes(text.encode(errors="replace"))
+            replaceable(self.path, self.force, self.inputs)
+            for name in FILES:
                 remove(self.path / name)
-        remove(self.path / SHARDS)
+        shards.discard(self.path)
 
 
 @contextmanager
-def claim(path: Path, force: bool, inputs: Sequence[Path] = ()) -> Iterator[Folder]:
-    """The folder, for this process alone. Bad input leaves nothing in it; an interruption leaves the shards."""
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file. Give --out a folder.")
+def claim(path: Path, force: bool, inputs: Collection[Path] = (), identity: Json | None = None) -> Iterator[Folder]:
+    """The folder, for this process alone. Bad input leaves nothing in it; an interruption leaves the shards.
+
+    Only a run of the same `identity` goes on from those, and only without `force`.
+    """
+    replaceable(path, True, inputs)
+    with _locked(path):
+        before = shards.stopped(path, force)
+        if before and (other := shards.differences(before, identity) if identity else ["command"]):
+            raise InputError(
+                f"{path} holds an unfinished run that differs in: {', '.join(other)}. "
+                "Repeat that run's command, choose another --out, or pass --force to start over."
+            )
+        force = force or bool(before)  # the run that stopped had been allowed to replace what is here
+        replaceable(path, force, inputs)
+        if not before:
+            shards.discard(path)
+        for leftover in path.glob(f"{SCRATCH}{RESULT}-*"):
+            remove(leftover)
+        try:
+            yield Folder(path, force, inputs)
+        except InputError:
+            if not before:
+                shards.discard(path)
+            raise
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
     made = [folder for folder in (path, *path.parents) if not folder.exists()]
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / LOCK, timeout=0)
@@ -90,17 +111,8 @@ def claim(path: Path, force: bool, inputs: Sequence[Path] = ()) -> Iterator[Fold
         lock.acquire()
     except Timeout:
         raise InputError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
-    resumed = (path / SHARDS).exists()
     try:
-        for name in OURS:
-            vacant(path / name, force or (resumed and not (path / RESULT).exists()), inputs)
-        for leftover in path.glob(f"{SCRATCH}*"):
-            remove(leftover)
-        yield Folder(path, force)
-    except InputError:
-        if not resumed:
-            remove(path / SHARDS)
-        raise
+        yield
     finally:
         with suppress(OSError):  # Windows cannot delete an open file
             (path / LOCK).unlink(missing_ok=True)

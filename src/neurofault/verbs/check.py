@@ -2,13 +2,16 @@
 
 import time
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
 from neurofault.base.errors import InputError, reading
-from neurofault.base.files import vacant, write_text
+from neurofault.base.files import writable_through, write_through
 from neurofault.base.options import at_least, share
+from neurofault.formats.data.load import load_suite
+from neurofault.formats.models.load import as_model
 from neurofault.gate import baseline as baselines
 from neurofault.gate import conditions
 from neurofault.gate.baseline import Baseline
@@ -31,7 +34,7 @@ from neurofault.results.plan import Plan
 from neurofault.results.repair import Repair
 from neurofault.results.replay import Replay, empty_replay, replayed
 from neurofault.results.suite import Suite, suite_of
-from neurofault.runs import folder
+from neurofault.runs import folder, identity
 from neurofault.verbs.methods import generator_of, localizer_of
 from neurofault.verbs.run import DataLike, File, ModelLike, Run, RunOptions, open_data, opened
 
@@ -136,9 +139,9 @@ def replay(
 ) -> Replay:
     """Run saved failures again: a `Suite`, a run folder or its failures.npz. By default all must now be right."""
     share("min_accuracy", min_accuracy)
-    data = open_data(failures)
+    data = load_suite(failures) if isinstance(failures, str | PathLike) else open_data(failures)
     if not len(data):
-        return empty_replay()
+        return replace(empty_replay(), settings=identity.names(as_model(model), data))
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         return run.stamp(replayed(run.begin({"min_accuracy": min_accuracy}), min_accuracy))
 
@@ -150,8 +153,10 @@ def rebuild_report(run: File, *, out: File | None = None, force: bool = False) -
         raise InputError(f"{run} is a file. Give the run's folder.")
     if not shown and result.get("kind") != "comparison":
         raise InputError(f"{run} has no exhibits.npz, which the report is made from. Copy the whole run folder.")
-    target = Path(run, folder.REPORT) if out is None else vacant(Path(out), force)
+    own = Path(run, folder.REPORT)
+    target, inputs = own if out is None else Path(out), set(folder.files(Path(run))) - {own}
+    writable_through(target, force or out is None, inputs, folder.FILES[folder.REPORT])
     with reading(run, "a run folder"):
         html = page.render(result, shown)
-    write_text(target, html)
+    write_through(target, html)
     return target

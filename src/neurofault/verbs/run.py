@@ -21,7 +21,8 @@ from neurofault.formats.models.load import as_model
 from neurofault.generators.judge import Budget
 from neurofault.reading.attach import attach
 from neurofault.results.suite import Suite
-from neurofault.runs import folder, identity
+from neurofault.runs import folder, identity, shards
+from neurofault.runs.inputs import files_of
 
 File: TypeAlias = str | PathLike[str]
 ModelLike: TypeAlias = Model | nn.Module | File
@@ -78,15 +79,16 @@ class Run:
         at_least("workers", options.workers, 1)
         if options.workers and options.scheduler is not None:
             raise InputError("--workers starts a cluster and --scheduler joins one. Give one of them.")
+        known = identity.identity(subject, settings) if options.out is not None and resume else None
         if options.out is not None:
-            inputs = (*subject.network.model.origin.files, Path(subject.data.origin.name))
-            self.out = self.stack.enter_context(folder.claim(Path(options.out), options.force, inputs))
+            inputs = files_of(subject.network.model, subject.data, settings)
+            self.out = self.stack.enter_context(folder.claim(Path(options.out), options.force, inputs, known))
         if options.workers or options.scheduler is not None:
             from neurofault.runs.cluster import on_dask
 
             runner = self.stack.enter_context(on_dask(subject.network, options.workers, options.scheduler))
-        if self.out and resume:
-            runner = self.out.resuming(runner, identity.identity(subject, settings))
+        if self.out and known:
+            runner = shards.keeping(runner, self.out.path, known)
         self.subject, self.started = replace(subject, runner=runner), time.perf_counter()
         return self.subject
 

@@ -4,6 +4,7 @@ import math
 import re
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import IO
@@ -11,6 +12,7 @@ from typing import IO
 import numpy as np
 
 from neurofault.base.errors import InputError, listing, reading
+from neurofault.base.files import Ours
 from neurofault.base.limits import within
 from neurofault.core import Columns, Data, Guess, revised
 
@@ -65,6 +67,20 @@ def read_npz(path: Path, keys: list[str] | None = None) -> dict[str, np.ndarray]
         return {member.filename[:-4]: np.lib.format.read_array(archive.open(member)) for member in members}
 
 
+def holding(*keys: str) -> Ours:
+    """Recognises an NPZ file by some of its arrays."""
+
+    def ours(path: Path) -> bool:
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            return {f"{key}.npy" for key in keys} <= set(archive.namelist())
+        return False
+
+    return ours
+
+
+is_suite = holding("y", "predicted", "source", "distance")
+
+
 def read_npy(path: Path) -> np.ndarray:
     with reading(path, "NPY"), path.open("rb") as file:
         return np.load(path, mmap_mode="r" if _size(file, path.stat().st_size, str(path)) else None)
@@ -74,7 +90,7 @@ def read(path: Path, split: str, labels: Path | None, label: str | None) -> Data
     if path.suffix.lower() == ".npy":
         x, beside = read_npy(path), labels or _labels_beside(path)
         guess = Guess("labels", f"The labels are {beside.name}, beside the inputs.", "--labels")
-        return revised(Data(x, np.array(read_npy(beside))), guesses=() if labels else (guess,))
+        return revised(Data(x, np.array(read_npy(beside))), files=(path, beside), guesses=() if labels else (guess,))
     with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
         keys = [name[:-4] for name in archive.namelist()]
     pair, guess = _chosen(path, keys, split, label)
@@ -85,7 +101,7 @@ def read(path: Path, split: str, labels: Path | None, label: str | None) -> Data
         data.sample_rate = int(found["sample_rate"]) if "sample_rate" in found else None
         seeds = found["source"] if found.get("source", np.empty(())).shape == (len(data),) else None
         table = Columns(*(found[key] for key in columns)) if columns[0] in found else None
-    return revised(data, seeds=seeds, columns=table, guesses=(guess,))
+    return revised(data, files=(path,), seeds=seeds, columns=table, guesses=(guess,))
 
 
 def _chosen(path: Path, keys: list[str], split: str, label: str | None) -> tuple[tuple[str, str], Guess]:

@@ -40,7 +40,7 @@ def read(images: Path, labels: Path | None) -> Data:
         if labels is None:
             raise InputError(f"There is no labels file beside {images}. Name it with --labels.")
         guesses.append(Guess("labels", f"The labels are {labels.name}, beside the images.", "--labels"))
-    return revised(Data(_array(images), _array(labels)), guesses=tuple(guesses))
+    return revised(Data(_array(images), _array(labels)), files=(images, labels), guesses=tuple(guesses))
 
 
 def _array(path: Path) -> np.ndarray:

@@ -44,14 +44,16 @@ def load_data(
     split = split or "test"
     choose(folders.SPLITS, split, "--split")
     if isinstance(name, Dataset | DataLoader):
-        return loaders.read(name, limit, label)
+        root = getattr(getattr(name, "dataset", name), "root", None)  # as torchvision's sets have
+        roots = (Path(root).absolute(),) if isinstance(root, str | Path) else ()
+        return revised(loaders.read(name, limit, label), files=roots)
     path, guesses = Path(name).expanduser(), []
     choices = cells.Choices(None if label is None else str(label), sheet, encoding)
     decoding = media.Decoding((size, size) if isinstance(size, int) else size, sample_rate, seconds)
     if str(name) in downloads.PUBLISHED and not path.exists():
         path = downloads.fetch(str(name), split)
         guesses.append(Guess("files", f"The {split} split of the public data set {name} was read.", "--split"))
-    label_file = None if labels is None else _file(Path(labels).expanduser())
+    label_file = None if labels is None else existing(Path(labels).expanduser())
     with reading(path, "data"):
         is_folder, is_table = path.is_dir(), path.is_file() and path.suffix.lower() in cells.SUFFIXES
         of_arrays = arrays.find(path, split)
@@ -66,10 +68,10 @@ def load_data(
     elif cifar.holds(path):
         data = cifar.read(path, split)
     elif of_arrays:
-        data = arrays.read(_file(of_arrays[0]), split, label_file, choices.label)
+        data = arrays.read(existing(of_arrays[0]), split, label_file, choices.label)
         guesses += _among(path, of_arrays)
     elif of_idx := idx.find(path, split):
-        data = idx.read(_file(of_idx[0]), label_file)
+        data = idx.read(existing(of_idx[0]), label_file)
         guesses += _among(path, of_idx)
     elif is_folder:
         data = folders.read(path, split, label_file, choices, drop, decoding)
@@ -83,12 +85,10 @@ def load_data(
         sentence = f"{path} holds its own labels, so {label_file} was not read."
         guesses.append(Guess("labels", sentence, "--label", doubtful=True))
     data.sample_rate = data.sample_rate or sample_rate
-    return head(revised(data, name=str(name), guesses=(*guesses, *data.origin.guesses)), limit)
-
-
-def _file(path: Path) -> Path:
-    with reading(path, "data"), path.open("rb"):
-        return existing(path)
+    # Of a folder that merely holds some arrays, the rest is no input.
+    named = [None if of_arrays else path, label_file, *data.origin.files, *getattr(data.x, "files", ())]
+    files = tuple(file.absolute() for file in named if file)
+    return head(revised(data, name=str(name), files=files, guesses=(*guesses, *data.origin.guesses)), limit)
 
 
 def _among(path: Path, files: list[Path]) -> list[Guess]:

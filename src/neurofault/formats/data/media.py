@@ -39,8 +39,9 @@ def is_media(name: str) -> bool:
 def read(files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequence[Guess]) -> Data:
     order = _interleaved(y)
     files = [files[row] for row in order]
+    # Copying tools set the time of modification back, but cannot do so with the time of change.
     with reading(files[0].parent, "a folder"):
-        about = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+        about = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files]
     stamps = hashlib.sha256(repr(about).encode()).hexdigest()
     kinds = {file.suffix.lower() in audio.SUFFIXES: file for file in files}
     if len(kinds) > 1:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from neurofault.base.errors import InputError, choose
-from neurofault.base.files import write_text
+from neurofault.base.files import starting, vacant, write_text
 from neurofault.base.options import at_least
 from neurofault.base.progress import track
 from neurofault.base.result import Json
@@ -17,7 +17,7 @@ from neurofault.core import pick_device
 from neurofault.lab.papers import deepfault, deepsensor
 from neurofault.lab.papers.bench import CELLS, Bench, Unavailable
 from neurofault.lab.papers.experiment import Experiment
-from neurofault.lab.papers.reproduction import FAILS, HOLDS, NOT_RUN, Reproduction, Section, write
+from neurofault.lab.papers.reproduction import FAILS, HOLDS, NOT_RUN, SUMMARY, Reproduction, Section, file_names, write
 from neurofault.lab.papers.specimens import DATA, SCALES
 from neurofault.verbs.run import File
 
@@ -54,7 +54,7 @@ def reproduce(
     where, started = str(pick_device(device)), time.perf_counter()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        _take(folder, f"{paper} at scale {scale} with seed {seed}", force)
+        _take(folder, f"{paper} at scale {scale} with seed {seed}", experiments, force)
         bench = Bench(scale, folder, *folders, wanted, seed, where, batch_size)
         done = [_run(bench, experiment) for experiment in track(experiments, paper)]
     sections, accuracies = [section for section, _ in done], [row["accuracy"] for row in bench.models.values()]
@@ -94,16 +94,26 @@ def _folder(given: File | None, flag: str) -> Path | None:
     return path
 
 
-def _take(out: Path, run: str, force: bool) -> None:
+def _take(out: Path, run: str, experiments: Sequence[Experiment], force: bool) -> None:
     """A folder of the same run is gone on with: all that is replaced in it can be written again from its cells."""
-    marker = out / CELLS / "run.txt"
+    marker, ledger = out / CELLS / "run.txt", out / CELLS / "files.txt"
     if out.is_file():
         raise InputError(f"{out} is a file. Give a folder with --out.")
     ours = marker.is_file() and marker.read_bytes() == run.encode()
     if out.is_dir() and any(out.iterdir()) and not (ours or force):
         raise InputError(
-            f"{out} holds something other than {run}. Choose another --out, or pass --force to write over it."
+            f"{out} holds something other than {run}. Choose another --out, or pass --force to start over in it."
         )
+    vacant(marker, True, ours=starting(rb"\w+ at scale \w+ with seed \d+\Z"))
+    vacant(ledger, True, ours=starting(SUMMARY.encode()))
+    # A table or a figure does not show who wrote it, so the folder lists ours. The first release kept no list.
+    names = file_names(experiments)
+    listed = ledger.read_text().split() if ledger.exists() else names if marker.exists() else []
+    for name in names:
+        vacant(out / name, True, ours=lambda file: file.name in listed)
+    for cell in (out / CELLS).glob("[0-9a-f]" * 20 + ".npz") if force else ():
+        cell.unlink()
+    write_text(ledger, "\n".join(dict.fromkeys([*names, *listed])))
     write_text(marker, run)
 
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from neurofault.base.files import staged, write_text
 from neurofault.base.result import Json, Result, Summary
+from neurofault.lab.papers.experiment import Experiment
 
 HOLDS, FAILS, NOT_RUN = "holds", "does not hold", "not run"
 SUMMARY = "results.md"
@@ -64,6 +65,13 @@ def _cell(value: Any) -> str:
 def _markdown(table: pd.DataFrame) -> str:
     rows = [table.columns, ["---"] * len(table.columns), *table.itertuples(index=False)]
     return "\n".join("| " + " | ".join(map(_cell, row)) + " |" for row in rows)
+
+
+def file_names(experiments: Sequence[Experiment]) -> list[str]:
+    """All that `write` may write."""
+    tables, figures = [one.name for one in experiments if one.table], [one.name for one in experiments if one.figure]
+    names = [f"{name}.csv" for name in ("claims", "models", *tables)] + [f"{name}.png" for name in figures]
+    return [SUMMARY, "result.json", *names]
 
 
 def write(result: Reproduction, method: str, sections: Sequence[Section], out: Path) -> None:
