@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
-from neurofault.base.errors import InputError, brief
+from neurofault.base.errors import InputError
 from neurofault.cli import parser
 
 # How torch, C++ and NumPy say it, in exceptions of no class of their own.
@@ -51,9 +51,10 @@ def _explained(error: BaseException) -> list[str]:
     if isinstance(error, SystemExit):
         return [f"Error: The code of the model or of your own method called exit({error.code!r}). Remove that call."]
     if isinstance(error, MemoryError) or NO_MEMORY.search(str(error)):
+        size = re.search(r"allocate ([\d.]+ \w+)", str(error))
         return [
-            f"Error: Memory ran out ({brief(error)}). Lower the option that asks for so much, such as --batch-size or "
-            "--particles, or use a machine with more."
+            f"Error: Memory ran out{f' when {size[1]} were asked for' if size else ''}. Lower the option that needs so "
+            "much, such as --batch-size or --particles, or use a machine with more."
         ]
     if isinstance(error, OSError):
         where = f" ({error.filename})" if error.filename else ""
