@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -183,3 +184,23 @@ def test_replay_takes_the_failures_of_a_run_that_also_holds_data(home):
     np.savez("run/test.npz", x=np.load("x.npy"), y=np.load("y.npy"))
     assert home(f"replay {NET} run --json").json["accuracy"] == 0
     assert nf.replay(nf.load_model("tiny.py:net", weights="w.pt"), "run").accuracy == 0
+
+
+def test_a_check_spares_its_baseline_and_its_data(home):
+    model, before = nf.load_model("tiny.py:net", weights="w.pt"), tool.files()
+    with pytest.raises(nf.InputError, match="is an input"):
+        nf.check(model, "x.npy", baseline="run", out="run", force=True)
+    for result in (nf.check(model, "x.npy", baseline="run"), nf.check(model, "run", seeds=1)):
+        with pytest.raises(nf.InputError, match="is an input"):
+            result.save("run", force=True)
+    assert tool.files() == before
+
+
+def test_a_repair_spares_its_holdout(home):
+    model = nf.load_model("tiny.py:net", weights="w.pt")
+    Path("photos/old.pt").write_text("mine")
+    result = nf.repair(
+        model, (np.load("x.npy")[..., None], np.load("y.npy")), holdout="photos", method="finetune", epochs=1
+    )
+    with pytest.raises(nf.InputError, match="lies in the input"):
+        replace(result, model=model).save("photos/old.pt", force=True)

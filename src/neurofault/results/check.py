@@ -23,6 +23,7 @@ from neurofault.results.plan import SEEDS, STAGE
 from neurofault.results.repair import Repair
 from neurofault.results.suite import Suite
 from neurofault.runs import folder
+from neurofault.runs.inputs import files_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -57,7 +58,7 @@ class Check(Result):
 
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Write the run folder, with its report."""
-        with folder.claim(Path(path), force) as claimed:
+        with folder.claim(Path(path), force, files_of(self)) as claimed:
             claimed.write(self.to_dict(), self._record.arrays)
 
     def figures(self) -> dict[str, Figure]:

@@ -18,6 +18,7 @@ from neurofault.localizers.ranking import Focus
 from neurofault.localizers.sampling import split
 from neurofault.repairs.request import Patch, Request, patched
 from neurofault.repairs.table import RepairMethod
+from neurofault.runs.inputs import files_of, guarded
 
 HELD_OUT = 1 / 3
 SEARCHED = 500  # the most rows on a side that failures are generated from
@@ -50,7 +51,7 @@ class Repair(Result):
         """Write the repaired model in the format that it came in."""
         if self.model is None:
             raise InputError(f"There is no repaired model to save. {self.verdict}")
-        save_model(self.model, Path(path), force)
+        save_model(guarded(self.model, files_of(self)), Path(path), force)
 
     def _fields(self) -> Json:
         names = (*self.intervals, "intervals", "held_out", "improved", "verdict")

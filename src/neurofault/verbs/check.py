@@ -86,6 +86,7 @@ def check(
             before.require_same(run.subject, budget.distance, searcher.name)
         own = {"localizer": plan.localizer.name, "generator": searcher.name, "distance": budget.distance}
         limits = {"repair": repair, "min_accuracy": min_accuracy, "max_broken": max_broken}
+        own |= {"baseline": before.path} if before else {}
         subject = run.begin(own | {"seeds": plan.seeds, "top": top} | limits, not isinstance(searcher, OwnGenerator))
         ranking, (found, suite) = _localize(run, plan.localizer, top, bool(ranker)), _generate(run, plan, budget)
         mended, patch = _repair(run, budget) if repair else (None, None)

@@ -41,7 +41,7 @@ def repair(
         other = None if holdout is None else open_data(holdout)
         own: Json = {"method": method, "distance": budget.distance if settings.against_perturbation else distance}
         own |= {"class": only_class, "confusion": confusion, "max_drop": max_drop}
-        run.begin(own | {"holdout": other and other.origin.name, "options": settings})
+        run.begin(own | {"holdout": other, "options": settings})
         sides = scoring.sides(subject, focus) if other is None else beside(subject, other)
         if distance is not None and not settings.against_perturbation:
             sides = scoring.with_failures(sides[0], budget), scoring.with_failures(sides[1], budget)
