@@ -1,3 +1,7 @@
+import copy
+import itertools
+import pickle
+
 import cloudpickle
 import numpy as np
 import onnx
@@ -7,7 +11,11 @@ import torch
 from core import checks, zoo
 from core.checks import close, inputs, running
 from onnx import helper, numpy_helper
+from support import SHARED, needs_shared
+from torch import nn
+from torch.nn import functional as F
 
+import neurofault as nf
 from neurofault.base.errors import InputError
 from neurofault.core import with_weights
 from neurofault.formats.models.load import as_model, load_model, save_model
@@ -59,11 +67,11 @@ def test_an_export_matches_onnxruntime_and_has_the_neurons_of_its_module(build, 
     checks.check_against_hooks(model, module, spots, x, ["rnn#2"] if build is zoo.stacked_lstm_state else None)
 
 
-def graph(path, nodes, shape, constants=None, opset=13, listed=False):
+def graph(path, nodes, shape, constants=None, opset=13, listed=False, batch=1, outputs=("y",)):
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in (constants or {}).items()]
-    given = [helper.make_tensor_value_info("x", 1, (1, *shape))]
+    given = [helper.make_tensor_value_info("x", 1, (batch, *shape))]
     given += [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in tensors if listed]
-    body = helper.make_graph(nodes, "g", given, [helper.make_tensor_value_info("y", 1, None)], tensors)
+    body = helper.make_graph(nodes, "g", given, [helper.make_tensor_value_info(y, 1, None) for y in outputs], tensors)
     onnx.save(helper.make_model(body, opset_imports=[helper.make_opsetid("", opset)], ir_version=8), path)
     return path
 
@@ -110,6 +118,20 @@ POOL = {"kernel_shape": [3, 2], "strides": [2, 2]}
         ("Reshape", 13, [[1, 0, -1]], {}),
         ("Reshape", 13, [[-1, 126]], {}),
         ("Tile", 13, [[1, 2, 1, 1]], {}),
+        ("Pad", 19, [[0, 2, 0, -1, 0, 1, 3, 0]], {"mode": "wrap"}),
+        ("Pad", 13, [[0, 2, 1, 0, 0, 1, 0, 0]], {"mode": "reflect"}),
+        ("Pad", 18, [[2, 1], np.float32(0), [-3]], {"mode": "edge"}),
+        ("Resize", 10, [np.float32([1, 1, 0.6, 2.3])], {}),
+        ("Resize", 11, [floats(0), floats(0), [1, 3, 9, 4]], {"mode": "linear"}),
+        (
+            "Resize",
+            11,
+            [floats(0), floats(0), [1, 3, 9, 4]],
+            {"coordinate_transformation_mode": "tf_half_pixel_for_nn"},
+        ),
+        ("Upsample", 9, [np.float32([1, 1, 2, 1.5])], {"mode": "linear"}),
+        ("LayerNormalization", 14, [floats(7), floats(7)], {}),
+        ("BatchNormalization", 15, [floats(3), floats(3), floats(3), floats(3) ** 2], {"training_mode": 0}),
         ("Selu", 8, [], {}),
         ("Softsign", 8, [], {}),
     ],
@@ -122,6 +144,193 @@ def test_an_operator_matches_onnxruntime_with_initializers_listed_as_inputs(
     node = helper.make_node(operator, ["x", *named], ["y"], **attributes)
     path, x = graph(tmp_path / "m.onnx", [node], (3, 6, 7), named, opset, listed=True), inputs((3, 6, 7)) - 0.5
     close(load_model(path).module(x), runtime(path, x))
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_pooling_matches_onnxruntime_in_every_mix_of_its_settings(operator, tmp_path):
+    x = inputs((2, 8, 9), 2) - 0.5
+    for pads, dilations, ceil_mode, counted in itertools.product(
+        ([0, 0, 0, 0], [1, 1, 1, 1], [2, 1, 2, 1], [0, 1, 2, 0], [1, 0, 0, 1]), ([1, 1], [2, 1]), (0, 1), (0, 1)
+    ):
+        if counted and (operator == "MaxPool" or (ceil_mode and dilations != [1, 1])):
+            continue
+        settings = {"pads": pads, "dilations": dilations, "ceil_mode": ceil_mode, "count_include_pad": counted or None}
+        node = helper.make_node(operator, ["x"], ["y"], kernel_shape=[3, 2], strides=[3, 2], **settings)
+        path = graph(tmp_path / "m.onnx", [node], (2, 8, 9), opset=22)
+        close(load_model(path).module(x), runtime(path, x))
+
+
+def recurrent(path, operator, more=(), **attributes):
+    """One layer of 4 units on (batch, 5 steps, 3 features), as tf2onnx writes it."""
+    rows, directions = (
+        4 * {"LSTM": 4, "GRU": 3, "RNN": 1}[operator],
+        1 + (attributes.get("direction") == "bidirectional"),
+    )
+    weights = {"w": floats(directions, rows, 3), "r": floats(directions, rows, 4), "b": floats(directions, 2 * rows)}
+    nodes = [
+        helper.make_node("Transpose", ["x"], ["steps"], perm=[1, 0, 2]),
+        helper.make_node(operator, ["steps", *weights, *more], ["states"], hidden_size=4, **attributes),
+        helper.make_node("Transpose", ["states"], ["y"], perm=[2, 0, 1, 3]),
+    ]
+    return graph(path, nodes, (5, 3), weights | {"p": floats(1, 12), "short": np.int32([2])}, 14)
+
+
+@pytest.mark.parametrize(
+    ("operator", "attributes"),
+    [
+        ("LSTM", {"activations": ["Sigmoid", "Tanh", "Tanh"], "input_forget": 0, "layout": 0}),
+        ("LSTM", {"activations": ["sigmoid", "tanh", "tanh"] * 2, "direction": "bidirectional"}),
+        ("LSTM", {"direction": "reverse"}),
+        ("GRU", {"activations": ["Sigmoid", "Tanh"], "linear_before_reset": 1}),
+        ("RNN", {"activations": ["Relu"]}),
+    ],
+)
+def test_a_recurrent_layer_may_spell_out_its_defaults(operator, attributes, tmp_path):
+    path, x = recurrent(tmp_path / "m.onnx", operator, **attributes), inputs((5, 3))
+    close(load_model(path).module(x), runtime(path, x))
+
+
+@pytest.mark.parametrize(
+    ("more", "attributes", "message"),
+    [
+        ((), {"clip": 0.5, "input_forget": 1}, "LSTM with input_forget=1; LSTM with clip=0.5"),
+        ((), {"activations": ["HardSigmoid", "Tanh", "Tanh"]}, "LSTM with activations='hardsigmoid, tanh, tanh'"),
+        ((), {"from_a_later_opset": 0}, "LSTM with from_a_later_opset=0"),
+        (("", "", "", "p"), {}, "LSTM with the input P"),
+        (("short",), {}, "LSTM with sequence_lens"),
+    ],
+)
+def test_what_an_operator_would_not_read_is_refused_by_name(more, attributes, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load_model(recurrent(tmp_path / "m.onnx", "LSTM", more, **attributes))
+
+
+def test_an_output_that_is_not_computed_is_refused_only_when_it_is_used(tmp_path):
+    nodes = [helper.make_node("MaxPool", ["x"], ["y", "places"], kernel_shape=[2])]
+    load_model(graph(tmp_path / "m.onnx", nodes, (3, 4)))
+    with pytest.raises(InputError, match="MaxPool with the output Indices"):
+        load_model(graph(tmp_path / "m.onnx", nodes, (3, 4), outputs=("y", "places")))
+
+
+@pytest.mark.parametrize("opset", [12, 17])
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(3), nn.Dropout()], ids=["batch norm", "dropout"])
+def test_an_export_in_train_mode_is_refused(layer, opset, tmp_path):
+    options = {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False, "opset_version": opset}
+    torch.onnx.export(layer, (inputs((3,)),), tmp_path / "m.onnx", dynamo=False, **options)
+    with pytest.raises(InputError, match=r"training_mode.*model\.eval\(\)"):
+        load_model(tmp_path / "m.onnx")
+
+
+def test_a_quantized_file_is_called_so(tmp_path):
+    nodes = [
+        helper.make_node("QuantizeLinear", ["x", "step"], ["whole"]),
+        helper.make_node("DequantizeLinear", ["whole", "step"], ["y"]),
+    ]
+    with pytest.raises(InputError, match=r"is quantized.*floating-point model"):
+        load_model(graph(tmp_path / "m.onnx", nodes, (3,), {"step": np.float32(0.1)}))
+
+
+def test_a_sound_file_whose_shapes_do_not_fit_is_not_called_damaged(tmp_path):
+    path = graph(tmp_path / "m.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], (3,), {"w": floats(4, 2)})
+    with pytest.raises(InputError, match=r"failed on an input of its own shape \(1, 3\)"):
+        load_model(path)
+
+
+class Modern(nn.Module):
+    """What opsets 21 to 23 have operators for, after a resize."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.groups = nn.Conv2d(3, 8, 3, padding=1, padding_mode="reflect"), nn.GroupNorm(2, 8)
+        self.rms, self.query, self.head = nn.RMSNorm(8), nn.Linear(8, 8), nn.Linear(8, 4)
+        for tensor in (*self.groups.parameters(), self.rms.weight):
+            nn.init.uniform_(tensor, 0.5, 1.5)
+
+    def forward(self, x):
+        x = self.groups(self.conv(F.interpolate(x, size=(5, 4), mode="bilinear")))
+        q = self.query(self.rms(F.silu(x).flatten(2).mT)).unflatten(2, (2, 4)).transpose(1, 2)
+        return self.head(F.scaled_dot_product_attention(q, q, q).transpose(1, 2).flatten(2).mean(1))
+
+
+def test_an_export_at_opset_23_has_the_answers_gradients_and_layers_of_its_module(tmp_path):
+    module, x = Modern(), inputs((3, 8, 8)).requires_grad_()
+    path = export(module, x.detach(), tmp_path / "m.onnx", opset=23, dynamo=True)
+    used = {node.op_type for node in onnx.load(path).graph.node}
+    assert used >= {"Resize", "GroupNormalization", "RMSNormalization", "Attention"}
+    model = load_model(path)
+    close(model.module(x), runtime(path, x.detach()))
+    close(*(torch.autograd.grad(net(x).square().sum(), x)[0] for net in (model.module, module)))
+    with running(model, x.detach()) as network:
+        assert [(layer.name, layer.size) for layer in network.anatomy.layers] == [("conv", 8), ("query", 8)]
+
+
+def normalizing(path, batch=1):
+    """Equal tensors are stored once, as torch's exporter does: the mean reaches the batch norm through Identity."""
+    nodes = [
+        helper.make_node("Constant", [], ["var"], value=numpy_helper.from_array(floats(3) ** 2)),
+        helper.make_node("Identity", ["stored_mean"], ["mean"]),
+        helper.make_node("BatchNormalization", ["x", "scale", "shift", "mean", "var"], ["z"]),
+        helper.make_node("MatMul", ["z", "w"], ["y"]),
+    ]
+    constants = {"scale": floats(3), "shift": floats(3), "stored_mean": floats(3), "w": floats(3, 500)}
+    return graph(path, nodes, (3,), constants, batch=batch, outputs=("y", "z"))
+
+
+def test_batch_norm_statistics_are_buffers_and_a_change_to_them_is_written(tmp_path, monkeypatch):
+    model, x = load_model(normalizing(tmp_path / "in.onnx")), inputs((3,))
+    calls, batch_norm = [], F.batch_norm
+    monkeypatch.setattr(F, "batch_norm", lambda *args, **named: calls.append(args) or batch_norm(*args, **named))
+    model.module(x)
+    mean, var = calls[0][1:3]
+    assert {id(mean), id(var)} == {id(buffer) for buffer in model.module.buffers()}
+    mean.fill_(2)
+    var.fill_(9)
+    save_model(model, tmp_path / "out.onnx", False)
+    expected = ((x.numpy() - 2) / np.sqrt(9 + 1e-5, dtype=np.float32) * floats(3) + floats(3)) @ floats(3, 500)
+    close(runtime(tmp_path / "out.onnx", x), expected)
+
+
+@pytest.mark.parametrize("batch", [1, 3, "rows"])
+def test_native_is_onnxruntime_on_batches_of_any_size(batch, tmp_path):
+    module = load_model(normalizing(tmp_path / "m.onnx", batch)).module
+    (tmp_path / "m.onnx").unlink()
+    batches = [inputs((3,), rows) for rows in (1, 3, 7)]
+    assert module.runtime == "onnxruntime"
+    for x, found in zip(batches, module.native(batches), strict=True):
+        assert list(found) == ["y", "z"]
+        close(found["y"], runtime(normalizing(tmp_path / "one.onnx"), x))
+        close(found["z"], module(x)["z"])
+
+
+def test_native_has_the_current_weights_of_a_copy_and_keeps_no_second_set(tmp_path):
+    path = graph(tmp_path / "m.onnx", [helper.make_node("MatMul", ["x", "w"], ["y"])], (200,), {"w": floats(200, 200)})
+    module, x = load_model(path).module, inputs((200,), 2) / 10
+    before = module.native([x])[0]
+    assert len(pickle.dumps(module)) < 1.1 * path.stat().st_size
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        next(twin.parameters()).data.mul_(2)
+        close(twin.native([x])[0], 2 * (x.numpy() @ floats(200, 200)))
+    assert torch.equal(module.native([x])[0], before)
+
+
+def test_native_raises_onnxruntimes_message_and_prints_nothing(tmp_path, capfd):
+    module = load_model(graph(tmp_path / "m.onnx", [helper.make_node("LRN", ["x"], ["y"], size=2)], (3, 2, 2))).module
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        module.native([inputs((3, 2, 2))])
+    assert capfd.readouterr() == ("", "")
+
+
+@needs_shared
+def test_published_files_match_onnxruntime():
+    for path in (*(SHARED / "models").glob("*.onnx"), SHARED / "real/winml_iris.onnx"):
+        model = load_model(path)
+        x = inputs(model.input_shape)
+        close(model.module(x), runtime(path, x))
+        close(model.module.native([x])[0], runtime(path, x))
+    iris = nf.load_data(SHARED / "real/Iris.csv", label="Species", drop=["Id"])
+    assert nf.inspect(SHARED / "real/winml_iris.onnx", iris).accuracy == pytest.approx(0.98)
+    with pytest.raises(InputError, match="is quantized"):
+        load_model(SHARED / "real/mnist-12-int8.onnx")
 
 
 def test_all_unsupported_operators_are_listed_at_once(tmp_path):
@@ -144,8 +353,8 @@ def test_a_changed_model_is_written_back_and_sent_to_workers(external, tmp_path)
     onnx.save(onnx.load(path), path, save_as_external_data=external, location="in.data", size_threshold=100)
     originals = {file: file.read_bytes() for file in tmp_path.iterdir()}
     model = load_model(path)
-    with running(model, x) as network, cloudpickle.loads(cloudpickle.dumps(network)).running() as copy:
-        close(copy.run(x, read=[0])[1], network.run(x, read=[0])[1])
+    with running(model, x) as network, cloudpickle.loads(cloudpickle.dumps(network)).running() as sent:
+        close(sent.run(x, read=[0])[1], network.run(x, read=[0])[1])
         weight = network.anatomy.layers[0].slots[0].parameter
     save_model(with_weights(model, {weight: torch.ones(5, 3, 3, 3)}), tmp_path / "new" / "out.onnx", False)
     close(model.module(x), module(x))
