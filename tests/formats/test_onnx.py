@@ -264,6 +264,36 @@ def test_an_export_at_opset_23_has_the_answers_gradients_and_layers_of_its_modul
         assert [(layer.name, layer.size) for layer in network.anatomy.layers] == [("conv", 8), ("query", 8)]
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_mask_that_is_stored_for_each_row_of_a_fixed_batch_fits_other_batches(batch, tmp_path):
+    nodes = [
+        helper.make_node("Reshape", ["x", "folded"], ["windows"]),
+        helper.make_node("Add", ["windows", "mask"], ["masked"]),
+        helper.make_node("Reshape", ["masked", "flat"], ["y"]),
+    ]
+    constants = {"folded": [3 * batch, 5], "mask": np.tile(floats(3, 5), (batch, 1)), "flat": [batch, 15]}
+    module = load_model(graph(tmp_path / "m.onnx", nodes, (15,), constants, batch=batch)).module
+    for x in (inputs((15,), 1), inputs((15,), 7)):
+        close(module(x), x.numpy() + floats(3, 5).ravel())
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_positions_in_a_flattened_fixed_batch_fit_other_batches(batch, tmp_path):
+    nodes = [helper.make_node("Reshape", ["x", "all"], ["flat"]), helper.make_node("Gather", ["flat", "at"], ["y"])]
+    constants = {"all": [-1], "at": np.arange(4 * batch).reshape(batch, 4)[:, [3, 0]]}
+    module = load_model(graph(tmp_path / "m.onnx", nodes, (4,), constants, batch=batch)).module
+    for x in (inputs((4,), 1), inputs((4,), 7)):
+        close(module(x), x[:, [3, 0]])
+
+
+def test_an_lstm_exported_for_batches_of_four_runs_on_others(tmp_path):
+    module, shape, _ = zoo.lstm()
+    torch.onnx.export(module.eval(), (inputs(shape, 4),), tmp_path / "m.onnx", dynamo=False)
+    graph = load_model(tmp_path / "m.onnx").module
+    for x in (inputs(shape, 1), inputs(shape, 7)):
+        close(graph(x), module(x))
+
+
 def normalizing(path, batch=1):
     """Equal tensors are stored once, as torch's exporter does: the mean reaches the batch norm through Identity."""
     nodes = [
@@ -288,6 +318,14 @@ def test_batch_norm_statistics_are_buffers_and_a_change_to_them_is_written(tmp_p
     save_model(model, tmp_path / "out.onnx", False)
     expected = ((x.numpy() - 2) / np.sqrt(9 + 1e-5, dtype=np.float32) * floats(3) + floats(3)) @ floats(3, 500)
     close(runtime(tmp_path / "out.onnx", x), expected)
+
+
+def test_external_data_stays_external_and_is_as_readable_as_its_model(tmp_path):
+    path, x = normalizing(tmp_path / "in.onnx"), inputs((3,))
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="in.data")
+    save_model(load_model(path), tmp_path / "out.onnx", False)
+    assert (tmp_path / "out.onnx.data").stat().st_mode == (tmp_path / "out.onnx").stat().st_mode
+    close(runtime(tmp_path / "out.onnx", x), runtime(path, x))
 
 
 @pytest.mark.parametrize("batch", [1, 3, "rows"])

@@ -34,7 +34,7 @@ class Graph(nn.Module):
         self.source_dtype = DTYPES[kind.elem_type]
         self.source_shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in kind.shape.dim)
         self.batch: int | None = None  # set to run a file of that fixed batch size on any other
-        self.exported: dict[int, tuple[int, ...]] = {}  # at that batch size, the shape that each Reshape takes in
+        self.exported: dict[int, tuple[int, ...]] = {}  # at that batch size, the lengths that a node takes in
         self.skeleton = strip(proto)
         self.keys = {name: f"w{number}" for number, name in enumerate(constants)}
         fixed = _not_weights(self.nodes)
@@ -75,12 +75,23 @@ class Graph(nn.Module):
         return outputs[0] if len(self.results) == 1 else dict(zip(self.results, outputs, strict=True))
 
     def _run(self, place: int, node: Node, inputs: list[Any]) -> Any:
-        if self.batch is not None and node.operator == "Reshape":
+        """A fixed batch size is baked into the constants of a few operators, and is taken out of them here."""
+        if self.batch is None:
+            return OPERATORS[node.operator](*inputs, **node.attributes)
+        if node.operator == "Reshape":
             then = self.exported.setdefault(place, tuple(inputs[0].shape))
             return rebatch.reshape(inputs[0], target_shape(then, inputs[1], **node.attributes), then, self.batch)
-        if self.batch is not None and node.operator == "Resize" and len(inputs) == 4 and "axes" not in node.attributes:
+        if node.operator == "Add" and inputs[0].ndim == inputs[1].ndim > 0:
+            inputs = rebatch.align(inputs, self.exported.setdefault(place, tuple(map(len, inputs))), self.batch)
+        elif node.operator == "Expand" and self.batch > 1 and inputs[0].ndim == len(inputs[1]):
+            axes = enumerate(zip(inputs[0].shape, numbers(inputs[1]), strict=True))
+            inputs[0] = rebatch.fit(inputs[0], {axis: n for axis, (has, n) in axes if has == self.batch and n > 1})
+        elif node.operator == "Gather" and inputs[0].ndim == 1 < inputs[1].ndim and len(inputs[1]) == self.batch:
+            then = self.exported.setdefault(place, tuple(inputs[0].shape))
+            inputs[1] = rebatch.positions(inputs[1], len(inputs[0]), then[0])
+        elif node.operator == "Resize" and len(inputs) == 4 and "axes" not in node.attributes:
             sizes = numbers(inputs[3])
-            if sizes[:1] == [self.batch]:  # or else the rows of a larger batch would be blended into that many
+            if sizes[:1] == [self.batch]:
                 inputs[3] = torch.tensor([len(inputs[0]), *sizes[1:]])
         return OPERATORS[node.operator](*inputs, **node.attributes)
 

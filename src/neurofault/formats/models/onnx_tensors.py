@@ -41,10 +41,11 @@ def strip(proto: Any) -> bytes:
 def save(skeleton: bytes, tensors: Mapping[str, Tensor], path: Path, external: bool) -> None:
     """Writes the model with these tensors, each in the type that the file gave it."""
     onnx = require("onnx", "onnx")
-    proto = onnx.ModelProto.FromString(skeleton)
+    proto, data = onnx.ModelProto.FromString(skeleton), path.with_name(f"{path.name}.data")
     for name, tensor in stored(proto.graph):
         flat = tensors[name].detach().to("cpu", DTYPES[tensor.data_type]).contiguous().view(-1)
         tensor.raw_data = flat.view(torch.uint8).numpy().tobytes() if len(flat) else b""
         if external and flat.nbytes >= INLINE_BYTES:
-            onnx.external_data_helper.set_external_data(tensor, f"{path.name}.data")
+            onnx.external_data_helper.set_external_data(tensor, data.name)
+            data.touch()  # onnx would create it for its owner's eyes only
     onnx.save(proto, path, format="protobuf")

@@ -48,6 +48,28 @@ def fit(constant: Tensor, lengths: dict[int, int]) -> Tensor:
     return constant
 
 
+def align(pair: Sequence[Tensor], exported: Sequence[int], batch: int) -> list[Tensor]:
+    """Two operands, whose first axes had the lengths `exported`. One that was stored for each row is repeated.
+
+    An example is the mask of a Swin transformer, whose first axis runs over the windows of all rows.
+    """
+    then, lengths = exported[0], {len(part) for part in pair}
+    if then != exported[1] or then == 1 or then % batch or len(lengths) == 1 or then not in lengths:
+        return list(pair)
+    each, now = then // batch, (lengths - {then}).pop()
+    return [torch.cat([part[:each]] * (now // each)) if len(part) == then else part for part in pair]
+
+
+def positions(indices: Tensor, length: int, exported: int) -> Tensor:
+    """Indices (rows, ...) into a flattened batch that had `exported` entries, and now has `length`.
+
+    That is how torch exports `as_strided`, which its adaptive pooling uses.
+    """
+    if length == exported:
+        return indices
+    return torch.cat([indices[:1] + start for start in range(0, length, exported // len(indices))])
+
+
 def refuse_training(operator: str, args: Sequence[object]) -> None:
     """A graph that was recorded in train mode stays in it, and its answers then depend on the batch or on chance."""
     dropout = "dropout" in operator and len(args) > 2 and args[1] and args[2] is True
