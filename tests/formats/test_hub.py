@@ -93,3 +93,44 @@ def test_a_folder_without_a_head_or_a_processor_says_so(tmp_path):
     (tmp_path / "preprocessor_config.json").unlink()
     with pytest.raises(InputError, match=r"preprocessor_config\.json.*save_pretrained"):
         load_model(tmp_path)
+
+
+def test_a_sharded_folder_is_saved_in_shards_with_changed_buffers_and_the_usual_permissions(tmp_path):
+    module = zoo.hub_resnet()[0]
+    module.save_pretrained(tmp_path / "in", max_shard_size=1000)
+    PROCESSORS["squeeze"]().save_pretrained(tmp_path / "in")
+    model = with_weights(load_model(tmp_path / "in"), {})
+    change = {name: tensor + 1 for name, tensor in module.named_buffers() if "running_mean" in name}
+    model.module.load_state_dict(change, strict=False)
+    save_model(model, tmp_path / "out", False)
+    before, after = ({file.name: file.stat().st_mode for file in (tmp_path / name).iterdir()} for name in ("in", "out"))
+    assert "model.safetensors.index.json" in before
+    assert after == dict.fromkeys(before, before["config.json"])
+    found = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "out")
+    torch.testing.assert_close(found.state_dict(), module.state_dict() | change, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("config", "architecture", "what"),
+    [
+        ("YolosConfig", "YolosForObjectDetection", "an object detection model"),
+        ("SegformerConfig", "SegformerForSemanticSegmentation", "a segmentation model"),
+        ("BertConfig", "BertForSequenceClassification", "a text model"),
+        ("GPT2Config", "GPT2LMHeadModel", "a text model"),
+        ("Wav2Vec2Config", "Wav2Vec2ForSequenceClassification", "an audio model"),
+    ],
+)
+def test_a_model_for_another_task_is_told_what_it_is(config, architecture, what, tmp_path):
+    getattr(transformers, config)(architectures=[architecture]).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=rf"is {what} \({architecture}\).*file\.py:name"):
+        load_model(tmp_path)
+
+
+def test_weights_that_the_model_has_no_place_for_are_counted(tmp_path):
+    module = folder_with(PROCESSORS["squeeze"](), tmp_path)
+    assert load_model(tmp_path).origin.guesses == ()
+    module.second_head = torch.nn.Linear(2, 2)
+    module.save_pretrained(tmp_path)
+    (guess,) = load_model(tmp_path).origin.guesses
+    assert guess.doubtful
+    assert "2 of the tensors" in guess.sentence

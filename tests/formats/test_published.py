@@ -57,3 +57,19 @@ def test_neurons_are_active_on_the_images_on_which_the_deepfault_authors_code_fi
     for layer, active in zip(network.anatomy.layers, (values > 0).split(network.anatomy.sizes, 1), strict=True):
         if layer.kind == "dense":  # that code reads convolutions after their ReLU
             assert active[out.argmax(1) == 3].sum(0).tolist() == golden[f"class3/{layer.name}/active_success"].tolist()
+
+
+def test_keras_files_from_other_tools():
+    real, mnist = SHARED / "real", load_data(SHARED / "data/mnist")
+    with attach(load_model(real / "nnrepair_mnist0_low_quality.h5", bounds=(0, 255)), mnist) as subject:
+        assert subject.outcome.passed.sum() == 9634
+    with attach(load_model(real / "autotrainer_mnist_99fe3625.h5"), mnist) as subject:
+        assert len(set(subject.outcome.predicted)) == 1
+    with attach(load_model(real / "so31880720.h5"), load_data(real / "so31880720_data.npz")) as subject:
+        assert subject.outcome.accuracy == 0.5
+
+
+def test_the_mlperf_resnet_reaches_its_benchmarks_target_of_85_percent():
+    model = load_model(SHARED / "real/mlperf_pretrainedResnet.h5", bounds=(0, 255))
+    with attach(model, load_data(SHARED / "data/cifar10", limit=1000)) as subject:
+        assert subject.outcome.accuracy > 0.85

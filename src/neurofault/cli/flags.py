@@ -13,9 +13,11 @@ from neurofault.base.errors import InputError
 from neurofault.base.options import Method, flag
 
 Parser = argparse.ArgumentParser
-MODEL_OPTIONS = ("weights", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape")
 DATA_OPTIONS = (
     "split", "limit", "labels", "label", "sheet", "encoding", "freeze", "drop", "size", "sample_rate", "seconds",
+)  # fmt: skip
+MODEL_OPTIONS = (
+    "weights", "weights_key", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape",
 )  # fmt: skip
 
 
@@ -81,8 +83,9 @@ def model(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, file.py:name, a Hugging Face folder, or hf:name")
     group = parser.add_argument_group("the model")
     group.add_argument(
-        "--weights", metavar="FILE", help="a state dict or safetensors for file.py:name; an H5 for Keras JSON"
+        "--weights", metavar="FILE", help="for file.py:name or Keras JSON: a state dict, safetensors, shards or H5"
     )
+    group.add_argument("--weights-key", metavar="KEY", help="which of a checkpoint's sets of weights, such as ema")
     group.add_argument("--trust", action="store_true", help="allow formats that can run code when loaded")
     group.add_argument("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
     group.add_argument("--mean", type=listed(number), help="subtracted from the inputs; one, or one per channel")

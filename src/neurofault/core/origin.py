@@ -29,10 +29,9 @@ class ModelOrigin:
     suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")
     layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
     image_size: tuple[int, int] | None = None
-    crop: float = 1.0  # share of the resized image that is kept
-    resample: int = 2  # Pillow's number of the filter: bilinear
+    # Resizes and crops bytes of (height, width, channels) as the model's users do. Its repr tells its settings apart.
+    processor: Callable[[np.ndarray], np.ndarray] | None = None
     sample_rate: int | None = None
-    squeeze: bool = False  # resizing does not keep the aspect ratio
     blue_first: bool = False
     guesses: tuple[Guess, ...] = ()
 

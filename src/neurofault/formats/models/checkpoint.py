@@ -1,8 +1,8 @@
 """State dicts, in PyTorch's files or safetensors, wrapped and prefixed as training scripts leave them."""
 
 import copy
+import json
 import pickle
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from neurofault.base.errors import InputError, brief, reading
-from neurofault.core import Model, ModelOrigin
+from neurofault.base.limits import existing
+from neurofault.core import Guess, Model, ModelOrigin
+from neurofault.formats.models import states
 
-WRAPPERS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
-PREFIXES = ("module.", "model.", "_orig_mod.", "net.")
+INDEX = ".index.json"  # the ending of the file that lists shards
 
 
 def refusal(path: Path | str, what: str) -> InputError:
@@ -24,35 +25,56 @@ def refusal(path: Path | str, what: str) -> InputError:
     )
 
 
+def no_architecture(path: Path) -> InputError:
+    return InputError(f"{path} holds weights but no architecture. Give the code too: file.py:name --weights {path}")
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     content: Any
     metadata: dict[str, str] | None = None  # of a safetensors file
-
-    def state(self) -> dict[str, Any]:
-        """The mapping of names to tensors inside the content."""
-        content = self.content
-        while isinstance(content, Mapping):
-            inner = [key for key in WRAPPERS if isinstance(content.get(key), Mapping | nn.Module)]
-            if not inner and any(isinstance(value, Tensor) and value.ndim for value in content.values()):
-                return content if isinstance(content, dict) else dict(content)
-            inner = inner or [key for key, value in content.items() if _only_tensors(value)]
-            if not inner or (len(inner) > 1 and inner[0] not in WRAPPERS):
-                raise InputError(
-                    f"{self.path} has no single state dict among {list(content)}. Save model.state_dict() alone."
-                )
-            content = content[inner[0]]
-        if isinstance(content, nn.Module):
-            return content.state_dict()
-        raise InputError(f"{self.path} holds a {type(content).__name__}, not weights. Save model.state_dict().")
-
-
-def _only_tensors(value: Any) -> bool:
-    return isinstance(value, Mapping) and bool(value) and all(isinstance(item, Tensor) for item in value.values())
+    shards: tuple["Checkpoint", ...] = ()  # if there are any, `path` is their index
 
 
 def read(path: Path, trust: bool) -> Checkpoint:
+    """One file, or the index of several."""
+    return _read_shards(path, trust) if path.suffix.lower() == ".json" else _read_file(path, trust)
+
+
+def inside(folder: Path) -> tuple[Path, Guess]:
+    """The file to read, where the user named its folder."""
+    found = []
+    for pattern in (f"*.safetensors{INDEX}", f"*{INDEX}", "*.safetensors"):
+        found = sorted(folder.glob(pattern))
+        if found:
+            break
+    if len(found) != 1:
+        raise InputError(
+            f"{folder} holds {states.some([file.name for file in found]) or 'no safetensors'}, where one safetensors "
+            f"file or one index of shards (*{INDEX}) was expected. Give --weights the file itself."
+        )
+    return found[0], Guess("weights", f"The weights in {folder} are read from {found[0].name}.", "--weights")
+
+
+def _read_shards(path: Path, trust: bool) -> Checkpoint:
+    with reading(path, "an index of shards"):
+        index = json.loads(path.read_bytes())
+        if "weight_map" not in index:
+            raise InputError(f"{path} has no weight_map, so it is no index of shards. Give --weights the weights.")
+        places: dict[str, str] = index["weight_map"]
+        names = sorted(set(places.values()))
+    for name in names:
+        if Path(name).name != name or not (path.parent / name).is_file():
+            raise InputError(f"{path} lists the shard {name}, which is not in its folder. Copy all shards there.")
+    shards = {name: _read_file(existing(path.parent / name), trust) for name in names}
+    if absent := [key for key, name in places.items() if key not in shards[name].content]:
+        raise InputError(f"The shards lack {states.some(absent)}, which {path} lists. Copy them from one save.")
+    content = {key: shards[name].content[key] for key, name in places.items()}
+    return Checkpoint(path, content, None, tuple(shards.values()))
+
+
+def _read_file(path: Path, trust: bool) -> Checkpoint:
     if path.suffix.lower() == ".safetensors":
         with reading(path, "safetensors"), safetensors.safe_open(path, "pt") as file:
             names = file.keys()
@@ -71,67 +93,64 @@ def read(path: Path, trust: bool) -> Checkpoint:
             raise ValueError("it is not a file that torch.save wrote") from error
 
 
-def _stem(key: str) -> str:
-    key = key.replace("_orig_mod.", "")
-    while key.startswith(PREFIXES):
-        key = key.split(".", 1)[1]
-    return key
-
-
-def load_into(model: Model, checkpoint: Checkpoint) -> Model:
-    """Every key must match, after prefixes. The model that is returned saves itself as a file like this one."""
-    state, own = checkpoint.state(), model.module.state_dict(keep_vars=True)
-    by_stem = {_stem(str(key)): key for key in state}
-    keys = {name: name if name in state else by_stem.get(_stem(name)) for name in own}
-    found = {name: key for name, key in keys.items() if key is not None}
-    covered = {id(own[name]) for name in found}  # safetensors stores tied weights once
-    problems = {
-        "missing": [name for name in own if id(own[name]) not in covered and not name.endswith("num_batches_tracked")],
-        "not in the model": [str(key) for key in state.keys() - found.values()],
-        "of another shape": [
-            f"{name} {tuple(state[key].shape)} for {tuple(own[name].shape)}"
-            for name, key in found.items()
-            if not nn.parameter.is_lazy(own[name])
-            and hasattr(own[name], "shape")
-            and state[key].shape != own[name].shape
-        ],
-    }
-    if any(problems.values()):
-        listed = "; ".join(f"{len(names)} {what}: {_some(names)}" for what, names in problems.items() if names)
-        raise InputError(
-            f"The weights in {checkpoint.path} do not fit the model ({listed}). Give the model that they came from."
-        )
-    model.module.load_state_dict({name: state[key] for name, key in found.items()}, strict=False)
+def load_into(model: Model, checkpoint: Checkpoint, key: str | None = None) -> Model:
+    """The checkpoint must have all of the model's tensors. The model that is returned saves itself in its form."""
+    found, guesses = states.match(model.module.state_dict(keep_vars=True), checkpoint.content, key, checkpoint.path)
+    state = states.state_of(found.holder)
+    model.module.load_state_dict({name: state[stored] for name, stored in found.keys.items()}, strict=False)
 
     def write(path: Path, module: nn.Module) -> None:
-        changed = copy.deepcopy(checkpoint)
-        target, now = changed.state(), module.state_dict()
-        for name, key in found.items():
-            if isinstance(now[name], Tensor) and not torch.equal(now[name].cpu(), state[key].to(now[name].dtype)):
-                target[key].copy_(now[name])
-        save(replace(changed, path=path))
+        holder = copy.deepcopy(found.holder)  # on its own: other sets of weights may share its memory
+        target, now = states.state_of(holder), module.state_dict()
+        for name, stored in found.keys.items():
+            if isinstance(now[name], Tensor) and not torch.equal(now[name].cpu(), state[stored].to(now[name].dtype)):
+                target[stored].detach().copy_(now[name])
+        changed = replace(checkpoint, content=copy.deepcopy(checkpoint.content, {id(found.holder): holder}))
+        _save_shards(changed, path) if checkpoint.shards else save(replace(changed, path=path))
 
-    safe = checkpoint.metadata is not None
-    suffixes = (
-        (".safetensors",)
-        if safe
-        else tuple(dict.fromkeys((checkpoint.path.suffix.lower(), *ModelOrigin.suffixes[:-1])))
+    suffixes: tuple[str, ...]
+    if checkpoint.shards:
+        kind, suffixes = "sharded weights", ("", ".json")
+    elif checkpoint.metadata is not None:
+        kind, suffixes = "safetensors", (".safetensors",)
+    else:
+        kind = "PyTorch state dict"
+        suffixes = tuple(dict.fromkeys((checkpoint.path.suffix.lower(), *ModelOrigin.suffixes[:-1])))
+    origin = replace(
+        model.origin,
+        format=model.origin.format if model.origin.name else kind,
+        files=(*model.origin.files, checkpoint.path, *(shard.path for shard in checkpoint.shards)),
+        write=write,
+        suffixes=suffixes,
+        guesses=(*model.origin.guesses, *guesses),
     )
-    kind = model.origin.format if model.origin.name else "safetensors" if safe else "PyTorch state dict"
-    files = (*model.origin.files, checkpoint.path)
-    return replace(model, origin=replace(model.origin, format=kind, files=files, write=write, suffixes=suffixes))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(sorted(names)[:12]) + (", ..." if len(names) > 12 else "")
+    return replace(model, origin=origin)
 
 
 def save(checkpoint: Checkpoint) -> None:
     if checkpoint.metadata is None:
         torch.save(checkpoint.content, checkpoint.path)
-    else:
-        tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in checkpoint.content.items()}
-        safetensors.torch.save_file(tensors, checkpoint.path, checkpoint.metadata or None)
+        return
+    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in checkpoint.content.items()}
+    checkpoint.path.touch()
+    usual = checkpoint.path.stat().st_mode
+    safetensors.torch.save_file(tensors, checkpoint.path, checkpoint.metadata or None)
+    checkpoint.path.chmod(usual)  # safetensors leaves a file that only its owner can read
+
+
+def _save_shards(checkpoint: Checkpoint, out: Path) -> None:
+    """Into the folder `out` under their own names, or beside the index `out` under names like its own."""
+    index, names = json.loads(checkpoint.path.read_bytes()), {}
+    file = out if out.suffix else out / checkpoint.path.name
+    file.parent.mkdir(exist_ok=True)
+    for number, shard in enumerate(checkpoint.shards, 1):
+        stem = file.stem.removesuffix(".index").removesuffix(shard.path.suffix)
+        numbered = f"{stem}-{number:05}-of-{len(checkpoint.shards):05}{shard.path.suffix}"
+        names[shard.path.name] = name = numbered if out.suffix else shard.path.name
+        content = {key: checkpoint.content.get(key, tensor) for key, tensor in shard.content.items()}
+        save(replace(shard, path=file.with_name(name), content=content))
+    index["weight_map"] = {key: names[name] for key, name in index["weight_map"].items()}
+    file.write_text(json.dumps(index, indent=2), encoding="utf-8")
 
 
 def write_plain(path: Path, module: nn.Module) -> None:

@@ -4,6 +4,7 @@ import copy
 import io
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,6 +15,7 @@ from neurofault.base.errors import InputError, reading
 from neurofault.core import Model, ModelOrigin
 from neurofault.formats.models import rebatch
 from neurofault.formats.models.checkpoint import refusal
+from neurofault.formats.models.native import in_chunks, tensors_of
 from neurofault.neurons import ops
 
 
@@ -26,6 +28,8 @@ def read(path: Path, weights: Path | None, trust: bool) -> Model:
 
 class Exported(nn.Module):
     """The program's graph, freed of its fixed batch size and device. It shares the program's parameters and names."""
+
+    runtime = "the exported program's own module"
 
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         super().__init__()
@@ -43,12 +47,22 @@ class Exported(nn.Module):
                 graph.graph.erase_node(node)
         graph.recompile()
         self._modules, self._parameters, self._buffers = graph._modules, graph._parameters, graph._buffers  # noqa: SLF001
-        vars(self).update(graph=graph, program=program)
+        vars(self).update(graph=graph, program=program, example=inputs[0])
         if None not in self.shape:
             rebatch.verify(self, torch.zeros(inputs[0].shape, dtype=inputs[0].dtype))
 
     def forward(self, x: Tensor) -> Any:
         return vars(self)["graph"].forward(x)
+
+    def native(self, batches: list[Tensor]) -> list[Any]:
+        program, example = vars(self)["program"], vars(self)["example"]
+        least = most = self.shape[0] or 0
+        if not least:
+            allowed = program.range_constraints[example.shape[0].node.expr]
+            least, most = allowed.lower, allowed.upper
+        own = {name: t.detach().to(example.device, copy=True).contiguous() for name, t in tensors_of(self).items()}
+        run = partial(torch.func.functional_call, program.module(), own, tie_weights=False)
+        return [in_chunks(run, x.to(example.device), int(min(max(len(x), least), most))) for x in batches]
 
     def __reduce__(self) -> tuple[Any, ...]:
         buffer = io.BytesIO()
@@ -88,7 +102,11 @@ def from_program(program: torch.export.ExportedProgram, files: tuple[Path, ...] 
     module = Exported(program)
 
     def write(path: Path, changed: nn.Module) -> None:
-        torch.export.save(vars(changed)["program"], path)
+        own, now = vars(changed)["program"], tensors_of(changed)
+        for name, tensor in (own.state_dict | own.constants).items():
+            if name in now and now[name] is not tensor:
+                tensor.detach().copy_(now[name].detach())
+        torch.export.save(own, path)
 
     return Model(
         module, input_shape=module.shape[1:], origin=ModelOrigin("torch.export program", "", files, write, (".pt2",))

@@ -1,86 +1,94 @@
 """Hugging Face image classifiers, by name or from a folder."""
 
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from neurofault.base.errors import InputError, brief, require
-from neurofault.core import Model, ModelOrigin
+from neurofault.core import Guess, Model, ModelOrigin
+from neurofault.formats.models import foreign
 from neurofault.formats.models.checkpoint import refusal
+from neurofault.formats.models.processor import Processor
+from neurofault.formats.models.states import some
 
-PREPROCESSOR = "preprocessor_config.json"
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # the hub, the file system and the parsers each raise their own
+        if "trust_remote_code" in str(error):
+            raise refusal(name, "comes with its own Python code") from error
+        cure = "Install what it lacks" if isinstance(error, ImportError) else "Check the name, and that no file is lost"
+        raise InputError(f"Cannot load {name} as a Hugging Face image classifier: {brief(error)}. {cure}.") from error
+
+
+def _file(name: str, file: str) -> Path:
+    folder = Path(name)
+    if folder.is_dir() and not (folder / file).exists():
+        raise InputError(
+            f"{name} is a folder without {file}. Give a model's file, or a folder to which both the model "
+            "and its image processor were written with save_pretrained."
+        )
+    return folder / file if folder.is_dir() else Path(require("transformers", "hf").utils.cached_file(name, file))
 
 
 def read(name: str, trust: bool) -> Model:
     folder = Path(name).expanduser()
-    for needed in ("config.json", PREPROCESSOR) if folder.is_dir() else ():
-        if not (folder / needed).exists():
-            raise InputError(
-                f"{name} is a folder without {needed}. Give a model's file, or a folder to which both the model "
-                "and its image processor were written with save_pretrained."
-            )
-    transformers = require("transformers", "hf")
-    transformers.logging.disable_progress_bar()
-    try:
-        preprocessor = Path(transformers.utils.cached_file(name, PREPROCESSOR)).read_bytes()
+    name = str(folder) if folder.is_dir() else name
+    with _loading(name):
+        config = _file(name, CONFIG)
+        foreign.refuse_other_tasks(name, json.loads(config.read_bytes()))
+        settings = _file(name, PREPROCESSOR).read_bytes()
+        transformers = require("transformers", "hf")
+        transformers.logging.disable_progress_bar()
         module, report = transformers.AutoModelForImageClassification.from_pretrained(
             name, trust_remote_code=trust, output_loading_info=True
         )
-        # Unlike the file, the processor knows the defaults of its class.
-        settings = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust).to_dict()
-    except Exception as error:  # the hub, the file system and the parsers each raise their own
-        if "trust_remote_code" in str(error):
-            raise refusal(name, "comes with its own Python code") from error
-        raise InputError(
-            f"Cannot load {name} as a Hugging Face image classifier: {brief(error)}. Check the name."
-        ) from error
-    if report["missing_keys"]:
-        raise InputError(
-            f"{name} has no weights for {', '.join(sorted(report['missing_keys'])[:5])}. Give a trained classifier."
-        )
+        own = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=trust)
+    if missing := report["missing_keys"]:
+        raise InputError(f"{name} has no weights for {some(missing)}. Give a trained classifier.")
+    guesses = []
+    if unused := report["unexpected_keys"]:
+        sentence = f"The model has no place for {len(unused)} of the tensors in {name}, left unused: {some(unused)}."
+        guesses.append(Guess("weights", sentence, "MODEL", doubtful=True))
+    channels = getattr(module.config, "num_channels", 3)
+    processor, sharding = Processor(own, channels, name), _sharding(config.parent)
 
     def write(path: Path, changed: Any) -> None:
-        changed.save_pretrained(path)
-        (path / PREPROCESSOR).write_bytes(preprocessor)
+        changed.save_pretrained(path, **sharding)
+        (path / PREPROCESSOR).write_bytes(settings)
+        for file in path.glob("*.safetensors"):  # which only their owner could read
+            shutil.copymode(path / PREPROCESSOR, file)
 
-    size, crop, squeeze = _geometry(settings)
     files = (folder, *sorted(folder.iterdir())) if folder.is_dir() else ()
     origin = ModelOrigin(
-        "Hugging Face", "", files, write, (), image_size=size, crop=crop, squeeze=squeeze,
-        resample=int(settings.get("resample", 2)), blue_first=bool(settings.get("do_flip_channel_order")),
+        "Hugging Face", "", files, write, (), image_size=processor.size, processor=processor,
+        blue_first=processor.blue_first, guesses=tuple(guesses),
     )  # fmt: skip
-    # Pixels arrive as 0 to 1, where the processor would have multiplied 0 to 255 by its own factor.
-    factor = 255 * (settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale") else 1)
-    normalize = settings.get("do_normalize")
-    mean, std = (
-        np.ravel(settings.get(key, 0.5) if normalize else plain) / factor
-        for key, plain in (("image_mean", 0), ("image_std", 1))
-    )
     classes = [str(module.config.id2label[number]) for number in range(module.config.num_labels)]
     named = len(classes) > 1 and classes[0] != "LABEL_0"
-    shape = (getattr(module.config, "num_channels", 3), None, None)
     return Model(
         module,
-        mean=mean.tolist(),
-        std=std.tolist(),
+        mean=processor.mean,
+        std=processor.std,
         classes=classes if named else None,
-        input_shape=shape,
+        input_shape=(channels, None, None),
         origin=origin,
     )
 
 
-def _geometry(settings: dict[str, Any]) -> tuple[tuple[int, int], float, bool]:
-    """The size that the model takes, the share of the resized image that is kept, and whether resizing squeezes."""
-
-    def sides(size: Any) -> tuple[int, int]:
-        return (size["height"], size["width"]) if "height" in size else (size["shortest_edge"],) * 2
-
-    given = settings.get("size") or {"height": 224, "width": 224}
-    size, squeeze = sides(given), "height" in given
-    if settings.get("do_center_crop") and settings.get("crop_size"):
-        kept = sides(settings["crop_size"])
-        return kept, settings.get("crop_pct") or min(kept) / min(size), squeeze
-    if settings.get("crop_pct"):  # ConvNeXt's processor, which ResNets use too, squeezes from 384 pixels on
-        return (size, settings["crop_pct"], False) if size[0] < 384 else (size, 1.0, True)
-    return size, 1.0, squeeze
+def _sharding(folder: Path) -> dict[str, int]:
+    """The option of `save_pretrained` that gives shards as large as those in the folder."""
+    sizes = []
+    for shard in folder.glob("model-*-of-*.safetensors"):
+        with shard.open("rb") as file:  # eight bytes give the length of the header, and the rest is tensors
+            sizes.append(shard.stat().st_size - 8 - int.from_bytes(file.read(8), "little"))
+    return {"max_shard_size": max(sizes)} if sizes else {}

@@ -1,5 +1,6 @@
 """Files from `torch.save` and safetensors that are a whole model: a pickled module, TorchScript, or one of `train`."""
 
+import copy
 import json
 import zipfile
 from dataclasses import asdict, replace
@@ -11,20 +12,23 @@ from torch import nn
 from neurofault.architectures.table import Blueprint
 from neurofault.base.errors import InputError, reading
 from neurofault.core import Model, ModelOrigin
-from neurofault.formats.models import checkpoint, exported, source, torchscript
+from neurofault.formats.models import checkpoint, exported, source, states, torchscript
 
 KEY = "neurofault"
 VERSION = 1
 
 
-def read(path: Path, weights: Path | None, trust: bool) -> Model:
+def read(path: Path, key: str | None, trust: bool) -> Model:
+    """`key` chooses among the modules of a checkpoint."""
     if zipfile.is_zipfile(path):
         with reading(path, "a PyTorch file"), zipfile.ZipFile(path) as archive:
             members = {name.partition("/")[2] for name in archive.namelist()}
+        if key is not None and members & {"constants.pkl", "archive_format"}:
+            raise states.no_choice(path)
         if "constants.pkl" in members:
             return torchscript.read(path, trust)
         if "archive_format" in members:
-            return exported.read(path, weights, trust)
+            return exported.read(path, None, trust)
     with source.importing_from(path.parent):
         saved = checkpoint.read(path, trust)
     content = saved.content
@@ -35,17 +39,24 @@ def read(path: Path, weights: Path | None, trust: bool) -> Model:
             if fields.pop("version") > VERSION:
                 raise InputError(f"{path} was written by a newer neurofault. Upgrade neurofault to read it.")
             with torch.random.fork_rng(devices=[]):
-                return checkpoint.load_into(Blueprint(**fields).build(), saved)
-    key = next((key for key in checkpoint.WRAPPERS if isinstance(record.get(key), nn.Module)), None)
-    module = content if key is None else content[key]
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{path} holds weights but no architecture. Give the code too: file.py:name --weights {path}")
+                model = checkpoint.load_into(Blueprint(**fields).build(), saved, key)
+        return replace(model, origin=replace(model.origin, guesses=()))  # our own layout leaves nothing to guess
+    modules = [(route, holder) for route, holder in states.holders(content) if isinstance(holder, nn.Module)]
+    names = {".".join(map(str, route)) or states.TOP: module for route, module in modules}
+    names = {name: module for name, module in names.items() if not states.FOR_TRAINING.search(name)}
+    if not names:
+        raise checkpoint.no_architecture(path)
+    place, guesses = states.choose(list(names), key, path)
+    module = list(names.values())[place]
 
     def write(target: Path, changed: nn.Module) -> None:
-        torch.save(changed if key is None else content | {key: changed}, target)
+        kept = {id(other): other for _, other in modules}
+        torch.save(copy.deepcopy(content, kept | {id(module): changed}), target)
 
     suffixes = (path.suffix.lower(), ".pt", ".pth")
-    return Model(module, origin=ModelOrigin("pickled PyTorch module", files=(path,), write=write, suffixes=suffixes))
+    return Model(
+        module, origin=ModelOrigin("pickled PyTorch module", "", (path,), write, suffixes, guesses=(*guesses,))
+    )
 
 
 def self_describing(model: Model, blueprint: Blueprint) -> Model:

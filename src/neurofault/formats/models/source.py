@@ -1,6 +1,7 @@
 """`file.py:name`: a module, a `Model`, or a class or function that makes one."""
 
 import importlib.util
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,7 +13,6 @@ from torch import nn
 
 from neurofault.base.errors import InputError, brief
 from neurofault.core import Model
-from neurofault.formats.models import checkpoint
 
 PREFIX = "neurofault_user_"  # of the names that such files are imported under
 
@@ -30,7 +30,18 @@ def importing_from(folder: Path) -> Iterator[None]:
             sys.path.remove(entry)
 
 
-def read(path: Path, name: str, weights: Path | None, trust: bool) -> Model:
+@contextmanager
+def keras_on_torch() -> Iterator[None]:
+    """Keras chooses its back end when it is first imported."""
+    before = os.environ.get("KERAS_BACKEND")
+    os.environ["KERAS_BACKEND"] = "torch"
+    try:
+        yield
+    finally:
+        os.environ.pop("KERAS_BACKEND", None) if before is None else os.environ.update(KERAS_BACKEND=before)
+
+
+def read(path: Path, name: str) -> Model:
     if not name:
         raise InputError(f"Say which object in {path} is the model, as in {path}:Net.")
     spec = importlib.util.spec_from_file_location(PREFIX + path.stem, path)
@@ -38,7 +49,7 @@ def read(path: Path, name: str, weights: Path | None, trust: bool) -> Model:
     assert spec.loader is not None
     code = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
-        with importing_from(path.parent), torch.random.fork_rng(devices=[]):
+        with importing_from(path.parent), keras_on_torch(), torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # weights that no file sets are the same in every run
             spec.loader.exec_module(code)
             made = getattr(code, name, None)
@@ -46,7 +57,7 @@ def read(path: Path, name: str, weights: Path | None, trust: bool) -> Model:
     except (Exception, SystemExit) as error:  # the user's own code, which can raise anything
         raise InputError(
             f"Running {path}:{name} failed with {type(error).__name__}: {brief(error)}. "
-            "It must be a torch module, or a class or function that makes one without arguments."
+            "It must be a torch module or a Keras 3 model, or a class or function that makes one without arguments."
         ) from error
     if not isinstance(made, nn.Module | Model):
         others = [
@@ -58,6 +69,4 @@ def read(path: Path, name: str, weights: Path | None, trust: bool) -> Model:
             f"{name!r} in {path} is not a torch module and makes none. The file defines: {', '.join(others)}."
         )
     model = made if isinstance(made, Model) else Model(made)
-    model = replace(model, origin=replace(model.origin, files=(path, *model.origin.files)))
-    with importing_from(path.parent):
-        return model if weights is None else checkpoint.load_into(model, checkpoint.read(weights, trust))
+    return replace(model, origin=replace(model.origin, files=(path, *model.origin.files)))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from neurofault.base.errors import InputError, reading
 from neurofault.core import Model, ModelOrigin
 from neurofault.formats.models.checkpoint import refusal
+from neurofault.formats.models.native import in_chunks, tensors_of
 from neurofault.formats.models.rebatch import refuse_training
 
 Values = dict[int, Any]
@@ -26,7 +27,7 @@ def read(path: Path, trust: bool) -> Model:
 
 def from_module(script: torch.jit.ScriptModule, files: tuple[Path, ...] = ()) -> Model:
     def write(path: Path, changed: nn.Module) -> None:
-        torch.jit.save(vars(changed)["script"], path)
+        torch.jit.save(_current(changed), path)
 
     suffixes = (*(file.suffix.lower() for file in files), ".pt", ".pth", ".ts")
     return Model(Interpreted(script), origin=ModelOrigin("TorchScript", "", files, write, suffixes))
@@ -34,6 +35,8 @@ def from_module(script: torch.jit.ScriptModule, files: tuple[Path, ...] = ()) ->
 
 class Interpreted(nn.Module):
     """Holds the script's tensors as ordinary parameters and buffers, under their own names and in the same memory."""
+
+    runtime = "TorchScript's own runtime"
 
     def __init__(self, script: Any) -> None:
         super().__init__()
@@ -49,10 +52,26 @@ class Interpreted(nn.Module):
         defaults = [argument.default_value for argument in vars(self)["script"].forward.schema.arguments[2:]]
         return self.run({}, [self, x, *defaults])[0]
 
+    def native(self, batches: list[Tensor]) -> list[Any]:
+        script = _current(self).eval()
+        return [in_chunks(script, x.cpu()) for x in batches]
+
     def __reduce__(self) -> tuple[Any, ...]:
-        buffer = io.BytesIO()
-        torch.jit.save(vars(self)["script"], buffer)
-        return _from_bytes, (buffer.getvalue(),)
+        return _from_bytes, (_bytes(_current(self)),)
+
+
+def _bytes(script: torch.jit.ScriptModule) -> bytes:
+    buffer = io.BytesIO()
+    torch.jit.save(script, buffer)
+    return buffer.getvalue()
+
+
+def _current(module: nn.Module) -> Any:
+    """A copy of the script on the CPU with the module's tensors, which may since have left the script's memory."""
+    script, now = torch.jit.load(io.BytesIO(_bytes(vars(module)["script"])), map_location="cpu"), tensors_of(module)
+    for name, tensor in tensors_of(script).items():
+        tensor.detach().copy_(now[name].detach())
+    return script
 
 
 def _from_bytes(saved: bytes) -> Interpreted:

@@ -1,0 +1,51 @@
+"""Models that we recognise and cannot run. Each is told what it is, and what can be done."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from neurofault.base.errors import InputError
+
+_FROM_KERAS = 'save the Keras model that it came from with model.save("model.keras")'
+_CONVERT = "Convert it to ONNX with `python -m tf2onnx.convert {} --output model.onnx`"
+_WRAP = "give file.py:name for a torch module that wraps it and returns"
+_NEEDED = "neurofault needs one tensor of real numbers in, and one set of class scores or one regression out."
+# By a pattern in the name of the transformers class.
+_TASKS = {
+    "Detection": ("an object detection model", "one score per class, such as the greatest over its boxes"),
+    "Segmentation": ("a segmentation model", "one score per class, such as the mean over its pixels"),
+    "DepthEstimation": ("a depth estimation model", "a few numbers per image, and pass --tolerance"),
+    "Audio|CTC|Whisper|Speech|Wav|Hubert": ("an audio model", "class scores for a batch of waveforms"),
+    "Video": ("a video model", "class scores for a batch of clips"),
+}
+_TEXT = ("a text model", "class scores for a batch of embeddings (inputs_embeds), with those as the data")
+
+
+def refuse_tensorflow(path: Path) -> None:
+    saved = path if path.is_dir() else path.parent
+    named = path.is_dir() or path.stem == "saved_model"
+    if named and any((saved / f"saved_model.{ending}").is_file() for ending in ("pb", "pbtxt")):
+        what, cure = "a TensorFlow SavedModel", _CONVERT.format(f"--saved-model {saved}")
+    elif path.is_file() and path.suffix.lower() in (".tflite", ".lite"):
+        what, cure = "a TensorFlow Lite (LiteRT) model", _CONVERT.format(f"--tflite {path}")
+    elif path.is_file() and path.suffix.lower() in (".pb", ".pbtxt"):
+        what = "named like a frozen TensorFlow graph"
+        cure = _CONVERT.format(f"--graphdef {path} --inputs INPUT:0 --outputs OUTPUT:0")
+    else:
+        return
+    raise InputError(f"{path} is {what}, which neurofault cannot run. {cure}, or {_FROM_KERAS}.")
+
+
+def refuse_other_tasks(name: str, config: Mapping[str, Any]) -> None:
+    """`config` is a Hugging Face model's config.json."""
+    classes = ", ".join(config.get("architectures") or ())
+    if "ImageClassification" in classes:
+        return
+    text = "vocab_size" in config and "vision_config" not in config
+    task = next((task for pattern, task in _TASKS.items() if re.search(pattern, classes)), _TEXT if text else None)
+    if task:
+        raise InputError(
+            f"{name} is {task[0]} ({classes or config.get('model_type')}), not an image classifier. {_NEEDED} "
+            f"To test it, {_WRAP} {task[1]}."
+        )
