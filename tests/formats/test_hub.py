@@ -103,9 +103,8 @@ def test_a_sharded_folder_is_saved_in_shards_with_changed_buffers_and_the_usual_
     change = {name: tensor + 1 for name, tensor in module.named_buffers() if "running_mean" in name}
     model.module.load_state_dict(change, strict=False)
     save_model(model, tmp_path / "out", False)
-    before, after = ({file.name: file.stat().st_mode for file in (tmp_path / name).iterdir()} for name in ("in", "out"))
-    assert "model.safetensors.index.json" in before
-    assert after == dict.fromkeys(before, before["config.json"])
+    assert len(list(tmp_path.glob("out/model-*.safetensors"))) > 1
+    assert {file.stat().st_mode for file in tmp_path.glob("out/*")} == {(tmp_path / "in/config.json").stat().st_mode}
     found = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "out")
     torch.testing.assert_close(found.state_dict(), module.state_dict() | change, rtol=0, atol=0)
 

@@ -1,9 +1,6 @@
 """Keras models that scale or mask their inputs, and those that come as code or from TensorFlow 1."""
 
 import json
-import os
-import subprocess
-import sys
 
 import h5py
 import keras
@@ -15,10 +12,12 @@ from core.checks import close, inputs, running
 from keras import layers
 
 from neurofault.base.errors import InputError
-from neurofault.core import Data, Model, attach, with_weights
+from neurofault.core import Data, Model, with_weights
 from neurofault.formats.data.images import fitted
 from neurofault.formats.models.load import as_model, load_model, save_model
+from neurofault.reading.attach import attach
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 8, 3), dtype=np.uint8)
 LABELS = np.arange(6) % 2
 
@@ -56,7 +55,7 @@ def test_a_model_that_scales_pixels_itself_is_fed_0_to_255(kind):
     model = as_model(as_model(net))
     assert [(guess.option, guess.doubtful) for guess in model.origin.guesses] == [("--bounds", False)]
     with attach(model, Data(PIXELS, LABELS)) as subject:
-        close(subject.network.logits(subject.batch(np.arange(6))[0]), net(PIXELS.astype(np.float32)))
+        close(subject.network.logits(subject.batch(np.arange(6))[0]), net(PIXELS.astype(np.float32), training=False))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +111,6 @@ def with_state(x):
         (with_state, {"rnn": 5}),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*does not support masking")
 def test_a_masked_recurrent_layer_has_its_own_neurons_and_the_answers_of_keras(rnn, sizes):
     start, x = keras.Input((6, 2)), padded().requires_grad_()
     net = keras.Model(start, layers.Dense(4)(layers.Flatten()(rnn(layers.Masking()(start)))))
@@ -185,8 +183,7 @@ def test_code_takes_keras_weights_and_a_repair_is_a_file_like_them(name, tmp_pat
             load_model(tmp_path / name)
 
 
-def test_code_that_imports_keras_needs_no_setting_of_its_back_end(tmp_path):
-    (tmp_path / "net.py").write_text(CODE)
-    environment = {key: value for key, value in os.environ.items() if key != "KERAS_BACKEND"}
-    script = f"import neurofault; neurofault.load_model({f'{tmp_path}/net.py:net'!r})"
-    subprocess.run([sys.executable, "-c", script], env=environment | {"KERAS_HOME": str(tmp_path)}, check=True)
+def test_code_that_imports_keras_finds_the_torch_back_end_chosen(tmp_path, monkeypatch):
+    monkeypatch.delenv("KERAS_BACKEND")
+    (tmp_path / "net.py").write_text(f"import os\nassert os.environ['KERAS_BACKEND'] == 'torch'{CODE}")
+    load_model(f"{tmp_path}/net.py:net")

@@ -12,10 +12,11 @@ from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPI
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
 from neurofault.base.errors import InputError
-from neurofault.core import Data, Model, ModelOrigin, attach, revised
+from neurofault.core import Data, Model, ModelOrigin, revised
 from neurofault.formats.data.images import fitted, resized
 from neurofault.formats.data.load import load_data
 from neurofault.formats.models.processor import Processor
+from neurofault.reading.attach import attach
 
 SERVING = [IMAGE_PROCESSOR_MAPPING_NAMES.get(kind) or {} for kind in MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES]
 CLASSES = sorted(
@@ -35,7 +36,7 @@ SETTINGS = [
     ("Bit", {"do_resize": False, "crop_size": {"height": 40, "width": 16}}),
     ("Bit", {"size": SMALL, "do_center_crop": False}),
     ("MobileViT", {"size": SMALL, "crop_size": SQUARE, "do_flip_channel_order": False}),
-    ("Donut", {"size": {"height": 40, "width": 24}, "do_align_long_axis": True}),
+    ("Donut", {"size": {"height": 40, "width": 24}, "do_align_long_axis": True}),  # its default is 2560x1920
 ]
 REFUSED = {"ImageGPT": "fails on an image", "Siglip2": "gives pixel_values of shape"}
 IMAGES = np.random.default_rng(0).integers(256, size=(2, 37, 53, 3), dtype=np.uint8)
@@ -74,7 +75,7 @@ def agrees(own, model, data, images):
     torch.testing.assert_close(fed(model, data), expected, rtol=0, atol=1e-5 * float(expected.abs().max()))
 
 
-@pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in CLASSES] + SETTINGS, ids=str)
+@pytest.mark.parametrize(("name", "settings"), [(name, {}) for name in CLASSES if name != "Donut"] + SETTINGS, ids=str)
 def test_every_processor_of_a_classifier_agrees_with_transformers_or_is_refused(name, settings, tmp_path):
     own = made(name, **settings)
     if name in REFUSED:

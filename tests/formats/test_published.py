@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from support import SHARED, needs_shared
 
 from neurofault.formats.data.load import load_data
@@ -65,8 +66,9 @@ def test_keras_files_from_other_tools():
         assert subject.outcome.passed.sum() == 9634
     with attach(load_model(real / "autotrainer_mnist_99fe3625.h5"), mnist) as subject:
         assert len(set(subject.outcome.predicted)) == 1
-    with attach(load_model(real / "so31880720.h5"), load_data(real / "so31880720_data.npz")) as subject:
-        assert subject.outcome.accuracy == 0.5
+    module, data = load_model(real / "so31880720.h5").module, load_data(real / "so31880720_data.npz")
+    for out in (module(torch.tensor(data.x)), *module.native([torch.tensor(data.x)])):
+        assert np.mean((out[:, 0] > 0.5).numpy() == data.y) == 0.5
 
 
 def test_the_mlperf_resnet_reaches_its_benchmarks_target_of_85_percent():

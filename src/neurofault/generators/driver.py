@@ -82,7 +82,11 @@ def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray
     """`finals` keeps each seed's final input, failing or not, as `per_seed["final"]`."""
     network, method = subject.network, generator.method
     parts = list(
-        subject.map("search", partial(_job, generator.search, budget, finals), cut(rows, network, *method.load))
+        subject.map(
+            method.name.rpartition(":")[2],
+            partial(_job, generator.search, budget, finals),
+            cut(rows, network, *method.load),
+        )
     )
     if not parts:
         parts = [Search(network, Batch(rows, {"x": network.sample[:0]}, subject.y[:0]), Budget()).verdict()]

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.backends.pytorch import borrowed, call
+from neurofault.backends.borrowing import borrowed
+from neurofault.backends.pytorch import call
 from neurofault.base.errors import InputError, brief
 from neurofault.core import Data, Files, Layout, Model, Preprocessing, Reading, all_labels, with_weights
 from neurofault.neurons import outputs

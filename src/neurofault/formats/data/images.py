@@ -16,7 +16,8 @@ from PIL import ExifTags, Image, ImageOps
 
 from neurofault.base.errors import InputError, reading
 from neurofault.base.limits import within
-from neurofault.core import Data, Files, Guess, Model, kind_of, revised
+from neurofault.core import Data, Files, Guess, Model, revised
+from neurofault.reading.scale import kind_of
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 USUAL_SIZE = (224, 224)
@@ -81,7 +82,7 @@ class Images(Files):
             form = replace(self, channels=1 if wanted[:1] == (1,) else 3, processor=origin.processor)
             if self.size_given:
                 return [form]
-            height, width = size or form._decoded(self.files[0]).shape[:2]  # noqa: SLF001
+            height, width = size or form.decoded(self.files[0]).shape[:2]
             return [replace(form, size=(height, width))]
         sides = [length for length in wanted if length not in (1, 3)]
         if size is None and len(sides) == 2 and sides[0] and sides[1]:
@@ -94,7 +95,7 @@ class Images(Files):
         out = np.empty((len(rows), *self.shape[1:]), np.uint8)
         for place, row in enumerate(rows):
             file = self.files[row]
-            pixels, saved = self._decoded(file), EXPORTED.fullmatch(file.name)
+            pixels, saved = self.decoded(file), EXPORTED.fullmatch(file.name)
             if self.processor and not (saved or self.size_given) and pixels.shape[:2] != self.size:
                 raise InputError(
                     f"The model's image processor makes {_by(pixels.shape)} of {file} and {_by(self.size)} of "
@@ -104,7 +105,7 @@ class Images(Files):
             out[place] = _resize(pixels, self.size, crop, self.squeeze, self.resample)
         return out
 
-    def _decoded(self, file: Path) -> np.ndarray:
+    def decoded(self, file: Path) -> np.ndarray:
         with reading(file, "an image"), warnings.catch_warnings(action="ignore"), _open(file) as image:
             pixels = np.atleast_3d(np.asarray(self._seen(image)))
         if self.processor is None or EXPORTED.fullmatch(file.name):

@@ -39,6 +39,11 @@ def refuse_tensorflow(path: Path) -> None:
 
 def refuse_other_tasks(name: str, config: Mapping[str, Any]) -> None:
     """`config` is a Hugging Face model's config.json."""
+    if "pretrained_cfg" in config:
+        raise InputError(
+            f"{name} is a timm model, not one of transformers. Give file.py:name for a function that makes it with "
+            "timm.create_model, and its --mean and --std."
+        )
     classes = ", ".join(config.get("architectures") or ())
     if "ImageClassification" in classes:
         return

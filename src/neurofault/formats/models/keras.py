@@ -80,7 +80,10 @@ class Wrapped(nn.Module):
             return model.predict(x.cpu(), batch_size=len(x), verbose=0)
 
         try:
-            with _keras().device(str(next(self.parameters(), torch.empty(0)).device)):
+            with (
+                _keras().device(str(next(self.parameters(), torch.empty(0)).device)),
+                warnings.catch_warnings(action="ignore"),
+            ):
                 return [in_chunks(predict, x, self.batch) for x in batches]
         finally:
             for part, training in modes:  # predict calls eval()
