@@ -9,6 +9,7 @@ from core import zoo
 from core.checks import close
 from PIL import Image
 
+from neurofault.backends import pytorch as backend
 from neurofault.base.errors import InputError
 from neurofault.core import with_weights
 from neurofault.formats.data.load import load_data
@@ -67,7 +68,7 @@ def test_a_changed_model_is_a_folder_that_transformers_loads_and_is_sent_to_work
     model, weights = load_model(tmp_path / "in"), {"classifier.1.bias": torch.ones(4)}
     with attach(model, load_data(photos)) as subject:
         network, x = subject.network, subject.tensors(np.arange(2))[0]
-        with cloudpickle.loads(cloudpickle.dumps(network)).running() as copy:
+        with backend.running(cloudpickle.loads(cloudpickle.dumps(network.portable()))) as copy:
             close(copy.run(x, read=[1])[1], network.run(x, read=[1])[1])
     save_model(with_weights(model, weights), tmp_path / "out", False)
     for name, expected in {"out": module.state_dict() | weights, "in": module.state_dict()}.items():

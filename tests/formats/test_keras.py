@@ -10,6 +10,7 @@ from core import checks
 from core.checks import close, inputs, running
 from keras import layers
 
+from neurofault.backends import pytorch as backend
 from neurofault.base.errors import InputError
 from neurofault.core import gradient, with_weights
 from neurofault.formats.models.load import as_model, load_model, save_model
@@ -154,7 +155,10 @@ def test_each_file_format_loads_and_is_written_back_and_sent_to_workers(suffix, 
     write(source, tmp_path / f"in{suffix}")
     originals = {file: file.read_bytes() for file in tmp_path.iterdir()}
     model = load_model(tmp_path / f"in{suffix}")
-    with running(model, x) as network, cloudpickle.loads(cloudpickle.dumps(network)).running() as copy:
+    with (
+        running(model, x) as network,
+        backend.running(cloudpickle.loads(cloudpickle.dumps(network.portable()))) as copy,
+    ):
         close(copy.run(x, read=[0, 1, 2])[1], network.run(x, read=[0, 1, 2])[1])
         kernel = network.anatomy.layers[0].slots[0].parameter
     changed = with_weights(model, {kernel: torch.ones(3, 3, 3, 5)})

@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import neurofault as nf
+from neurofault.backends import pytorch as backend
 from neurofault.base.errors import InputError
 from neurofault.core import with_weights
 from neurofault.formats.models.load import as_model, load_model, save_model
@@ -391,7 +392,10 @@ def test_a_changed_model_is_written_back_and_sent_to_workers(external, tmp_path)
     onnx.save(onnx.load(path), path, save_as_external_data=external, location="in.data", size_threshold=100)
     originals = {file: file.read_bytes() for file in tmp_path.iterdir()}
     model = load_model(path)
-    with running(model, x) as network, cloudpickle.loads(cloudpickle.dumps(network)).running() as sent:
+    with (
+        running(model, x) as network,
+        backend.running(cloudpickle.loads(cloudpickle.dumps(network.portable()))) as sent,
+    ):
         close(sent.run(x, read=[0])[1], network.run(x, read=[0])[1])
         weight = network.anatomy.layers[0].slots[0].parameter
     save_model(with_weights(model, {weight: torch.ones(5, 3, 3, 3)}), tmp_path / "new" / "out.onnx", False)

@@ -11,6 +11,7 @@ from onnx.backend.test.case import node as node_cases
 
 from neurofault.base.errors import InputError
 from neurofault.formats.models.onnx_graph import Graph
+from neurofault.formats.models.onnx_operators import OPERATORS
 from neurofault.formats.models.onnx_tensors import to_torch
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -10,6 +10,7 @@ from core.checks import close, inputs, running
 from torch import nn
 
 from neurofault.architectures.table import Blueprint
+from neurofault.backends import pytorch as backend
 from neurofault.base.errors import InputError
 from neurofault.core import with_weights
 from neurofault.formats.models.load import as_model, load_model, save_model
@@ -218,7 +219,10 @@ def test_a_whole_model_needs_trust_and_is_written_back_and_sent_to_workers(form,
     with pytest.raises(InputError, match=r"can run any code.*--trust"):
         load_model(path)
     model = load_model(path, trust=True)
-    with running(model, x) as network, cloudpickle.loads(cloudpickle.dumps(network)).running() as copy:
+    with (
+        running(model, x) as network,
+        backend.running(cloudpickle.loads(cloudpickle.dumps(network.portable()))) as copy,
+    ):
         close(copy.run(x, read=[0, 1])[1], network.run(x, read=[0, 1])[1])
     out, weights = path.with_stem("out"), {"0.weight": torch.rand(5, 3, 3, 3)}
     save_model(with_weights(model, weights), out, False)

@@ -166,7 +166,10 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
             usable = all(layer.kind != "recurrent" for layer in anatomy.layers + anatomy.heads)
             stack.enter_context(torch.backends.cudnn.flags(enabled=usable, deterministic=True, allow_tf32=False))
         sums_to_one = bool(out.shape[1] > 1 and (out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
-        task: Task = Classification(out.shape[1], sums_to_one and not (anatomy.squashes or anatomy.stray_softmax))
+        scale = 1.0 if anatomy.closing or sums_to_one else float(out.nan_to_num(1).abs().max().clamp(1e-30, 1))
+        task: Task = Classification(
+            out.shape[1], sums_to_one and not (anatomy.squashes or anatomy.stray_softmax), scale
+        )
         if model.tolerance is not None:
             task = Regression(out.shape[1], model.tolerance)
         yield Network(*(getattr(reading, item.name) for item in fields(Reading)), backend=backend, task=task)

@@ -61,3 +61,22 @@ def configure(table: Mapping[str, type[M]], method: str, options: Mapping[str, A
             own = ", ".join(map(flag, known)) or "none"
             raise InputError(f"{flag(name)} is not an option of the method {method}. Its own options: {own}.")
     return row(**options)
+
+
+def as_typed(options: Mapping[str, Any]) -> list[str]:
+    """Options, as a person would type them on the command line."""
+
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return ",".join(map(text, value))
+        return f"{value:.10g}" if isinstance(value, float) else str(value)
+
+    words = []
+    for name, value in options.items():
+        if value is False:
+            words.append(flag(f"no_{name}"))
+        elif value is True or name == "bounds":
+            words += [flag(name), *(() if value is True else map(text, value))]
+        else:
+            words += [f"{flag(name)}={text(value)}"] if text(value).startswith("-") else [flag(name), text(value)]
+    return words

@@ -8,6 +8,7 @@ from typing import Any
 
 import neurofault as nf
 from neurofault.base.inputs import watching
+from neurofault.base.options import as_typed
 from neurofault.base.result import SCHEMA, Result, opening
 from neurofault.cli import flags, lab, terminal
 from neurofault.cli.outputs import Outputs
@@ -26,8 +27,8 @@ def _inputs(command: str, options: Options) -> tuple[nf.Model, nf.Data | None]:
     load: Any = load_suite if command == "replay" else nf.load_data
     model, data = nf.load_model(name, **of_model), None if source is None else load(source, **of_data)
     if data is not None:
-        data = revised(data, flags=tuple(flags.as_typed(of_model | of_data)))
-    second: Options = of_model | {"weights": options.pop("against_weights", None)}
+        data = revised(data, flags=tuple(as_typed(of_model | of_data)))
+    second: Options = of_model | {"weights": options.pop("against_weights", None), "weights_key": None}
     if "against" in options or second["weights"]:
         options["against"] = nf.load_model(options.pop("against", name), **second)
     if "peers" in options:

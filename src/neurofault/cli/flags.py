@@ -15,9 +15,11 @@ from neurofault.base.options import Method, flag
 Parser = argparse.ArgumentParser
 DATA_OPTIONS = (
     "split", "limit", "labels", "label", "sheet", "encoding", "freeze", "drop", "size", "sample_rate", "seconds",
+    "crop", "resize", "kind", "max_value",
 )  # fmt: skip
 MODEL_OPTIONS = (
     "weights", "weights_key", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape",
+    "channels", "transpose", "invert", "columns",
 )  # fmt: skip
 
 
@@ -94,6 +96,10 @@ def model(parser: Parser) -> None:
     group.add_argument("--output", metavar="KEY", help="which of several outputs is the prediction")
     group.add_argument("--tolerance", type=number, help="regression: an error above this is a failure")
     group.add_argument("--input-shape", type=listed(int), metavar="SHAPE", help="of one input, such as 3,224,224")
+    group.add_argument("--channels", metavar="ORDER", help="bgr reverses the colours of images (rgb)")
+    group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap the height and width of images")
+    group.add_argument("--invert", action=argparse.BooleanOptionalAction, help="turn light to dark in images")
+    group.add_argument("--columns", type=listed(str), metavar="NAMES", help="a table's columns, in the model's order")
 
 
 def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
@@ -118,6 +124,15 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     group.add_argument("--size", type=size, metavar="HxW", help="of decoded images (the model's)")
     group.add_argument("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the model's, or the files')")
     group.add_argument("--seconds", type=number, help="of decoded audio (the model's, or 1)")
+    group.add_argument("--resize", metavar="HOW", help="crop keeps the aspect ratio of images, squeeze does not (crop)")
+    group.add_argument("--crop", type=number, metavar="SHARE", help="of a resized image's sides that is kept (1)")
+    group.add_argument("--kind", help="of the inputs: image, audio, table or array (guessed from their shape)")
+    group.add_argument(
+        "--max-value",
+        type=int,
+        metavar="N",
+        help="the stored whole number for the top of the bounds; 0 scales nothing (255 for pixels)",
+    )
 
 
 def out(
@@ -183,20 +198,3 @@ def methods(parser: Parser, table: Mapping[str, type[Method]], own: str = ". fil
 def taken(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     """Moves the named options, where they were given, into a dictionary of their own."""
     return {name: options.pop(name) for name in names if name in options}
-
-
-def as_typed(options: Mapping[str, Any]) -> list[str]:
-    """Parsed flags, as a person would type them again."""
-
-    def text(value: Any) -> str:
-        if isinstance(value, list | tuple):
-            return ",".join(map(text, value))
-        return f"{value:.10g}" if isinstance(value, float) else str(value)
-
-    words = []
-    for name, value in options.items():
-        if value is True or name == "bounds":
-            words += [flag(name), *(() if value is True else map(text, value))]
-        else:
-            words += [f"{flag(name)}={text(value)}"] if text(value).startswith("-") else [flag(name), text(value)]
-    return words

@@ -13,7 +13,12 @@ def _check(parser: Parser) -> None:
     add = parser.add_argument
     flags.out(parser)
     flags.distance(parser)
-    add("--seeds", type=int, metavar="N", help="search around the first N seeds (200, or fewer for a large model)")
+    add(
+        "--seeds",
+        type=int,
+        metavar="N",
+        help="search around N seeds, spread over the classes (200, or fewer for a large model)",
+    )
     add("--localizer", help=f"{', '.join(LOCALIZERS)} (refit; ochiai for a large model)")
     add("--generator", help=f"{', '.join(GENERATORS)} (rivals)")
     add("--top", type=int, metavar="K", help="how many neurons to rank (10)")

@@ -1,7 +1,7 @@
 """The ideas that every method works with. docs/architecture.md says what each one knows."""
 
 from neurofault.core.batch import Arrays, Batch
-from neurofault.core.data import Data, Files, all_labels, head, revised
+from neurofault.core.data import Data, Files, all_labels, checksums, head, revised
 from neurofault.core.evaluation import Evaluation, answers
 from neurofault.core.finding import Finding, Step
 from neurofault.core.model import Model, Weights, pick_device, with_weights
@@ -11,5 +11,5 @@ from neurofault.core.perturbation import Ball, per_row
 from neurofault.core.reading import Layout, Preprocessing, Reading
 from neurofault.core.shards import Job, Load, Runner, cut, here
 from neurofault.core.space import Space, as_tensor
-from neurofault.core.subject import Subject, generator_for
-from neurofault.core.task import Classification, Regression, Task, log_odds, margin
+from neurofault.core.subject import Subject, generator_for, turns
+from neurofault.core.task import NO_ANSWER, Classification, Regression, Task, log_odds, margin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,15 +40,25 @@ class Files(ABC):
 class Data:
     """Inputs `x`, one per row, and their labels `y`: class numbers, names, one-hot rows or regression targets.
 
-    `classes` names the class numbers. `sample_rate` marks the rows as waveforms.
+    `classes` names the class numbers. `sample_rate` marks the rows as waveforms. `kind` (image, audio, table or array)
+    and `max_value` (the stored whole number that stands for the top of the bounds, or 0 for none) are else guessed.
     """
 
-    def __init__(self, x: Any, y: Any, *, classes: Sequence[str] | None = None, sample_rate: int | None = None) -> None:
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        classes: Sequence[str] | None = None,
+        sample_rate: int | None = None,
+        kind: str | None = None,
+        max_value: int | None = None,
+    ) -> None:
         self.x: np.ndarray | Files = x if isinstance(x, Files) else _array(x, "inputs")
         self.y = _array(y, "labels")
         self.classes = None if classes is None else tuple(map(str, classes))
         self.sample_rate = sample_rate
-        self.origin = DataOrigin()
+        self.origin = DataOrigin(kind=kind, max_value=max_value)
         shape = self.x.shape
         if len(shape) < 2 or 0 in shape[1:]:
             raise InputError(f"The inputs have shape {shape}. Give one row per input, as (rows, features...).")
@@ -80,6 +91,14 @@ def head(data: Data, limit: int | None) -> Data:
         data = revised(data, all_labels=all_labels(data))
         data.y = data.y[:limit]
     return data
+
+
+def checksums(data: Data, rows: np.ndarray) -> np.ndarray:
+    """One number for each row's input. It is taken before decoding and resizing, so no model or library changes it."""
+    if files := getattr(data.x, "files", None):
+        return np.array([zlib.crc32(files[row].read_bytes()) for row in rows], np.uint32)
+    x = getattr(data.x, "array", data.x)
+    return np.array([zlib.crc32(np.ascontiguousarray(x[row], np.float32).data) for row in rows], np.uint32)
 
 
 def _array(values: Any, what: str) -> np.ndarray:

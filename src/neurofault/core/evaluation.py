@@ -54,15 +54,15 @@ class Evaluation:
 
 def answers(network: Network, out: Tensor, batch: Batch) -> Arrays:
     """A batch's part of an `Evaluation`, from the network's outputs on it."""
-    finite = out.amax(1).isfinite()  # NaN spreads to the maximum; -inf may mask a class
-    if not finite.all():
+    finite = network.task.answered(out)
+    if not finite.all() and "seed" not in batch.columns:  # for a saved failure, that is the way in which it fails
         raise InputError(
             f"The model's output is NaN or infinite for row {batch.rows[int(finite.byte().argmin())]}. "
             "Check its weights for NaN, and --mean and --std."
         )
     task, y = network.task, network.tensor(batch.y)
     scores, label = task.scores(out, y)
-    predicted, best = scores.argmax(1), scores.topk(min(KEPT, task.count))
+    predicted, best = scores.argmax(1).where(finite, (label + 1) % task.count), scores.topk(min(KEPT, task.count))
     found = {"label": label, "predicted": predicted, "answer": task.answer(out, predicted), "scores": best.values}
     found |= {"margin": margin(scores, label), "loss": task.loss(out, y), "top": best.indices.int()}
     return {key: value.cpu().numpy() for key, value in found.items()}

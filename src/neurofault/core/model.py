@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, choose
 from neurofault.base.options import at_least
 from neurofault.core.origin import ModelOrigin
 
-Weights = Mapping[str, Tensor]  # by the names of `named_parameters()`
+Weights = Mapping[str, Tensor]  # by the names of `named_parameters()` and `named_buffers()`
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,9 @@ class Model:
     output: which position or key holds the prediction, when the module returns several things.
     tolerance: makes the task regression. An error above it is a failure.
     input_shape: of one input, without the batch axis. Found by trial when left out.
+    channels: "bgr" reverses an image's colours. transpose: swaps its height and width. invert: swaps light and dark.
+    columns: all of a table's columns, by name, in the order that the model takes them.
+    These four are applied before `mean` and `std`.
     """
 
     module: nn.Module
@@ -37,6 +40,10 @@ class Model:
     output: int | str | None = None
     tolerance: float | None = None
     input_shape: Sequence[int | None] | None = None
+    channels: str = "rgb"
+    transpose: bool = False
+    invert: bool = False
+    columns: Sequence[str] | None = None
     origin: ModelOrigin = field(default_factory=ModelOrigin, repr=False)
 
     def __post_init__(self) -> None:
@@ -51,6 +58,7 @@ class Model:
             raise InputError(f"--mean is {self.mean}. Give finite numbers.")
         if self.std is not None and not (np.isfinite(self.std).all() and np.min(self.std) > 0):
             raise InputError(f"--std is {self.std}. Give numbers above 0.")
+        choose(dict.fromkeys(("rgb", "bgr")), self.channels, "--channels")
         at_least("tolerance", self.tolerance, 0)
         for length in self.input_shape or ():
             at_least("input_shape", length, 1)
@@ -60,14 +68,14 @@ class Model:
 
 
 def with_weights(model: Model, weights: Weights) -> Model:
-    """A copy of the model in which the named parameters have new values."""
+    """A copy of the model in which the named parameters and buffers have new values."""
     # Weight norm leaves computed tensors on modules, which deepcopy refuses.
     computed = [
         t for part in model.module.modules() for t in vars(part).values() if isinstance(t, Tensor) and t.grad_fn
     ]
     with torch.inference_mode(False), torch.no_grad():
         module = copy.deepcopy(model.module, {id(tensor): tensor.detach() for tensor in computed})
-        for name, tensor in module.named_parameters():
+        for name, tensor in (*module.named_parameters(), *module.named_buffers()):
             if name in weights:
                 tensor.copy_(weights[name])
     return replace(model, module=module)

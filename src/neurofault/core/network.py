@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -63,6 +64,13 @@ class Network(Reading):
         """What another process needs. It finds the layers again, since they are tied to this process's tensors."""
         model = replace(self.model, origin=replace(self.model.origin, write=None))
         return Reading(model, self.space, self.preprocess, self.output, self.sample, self.device)
+
+    @cached_property
+    def has_gradients(self) -> bool:
+        with torch.enable_grad():
+            x = self.decode(self.sample).requires_grad_()
+            out = self.run(x)[0]
+            return out.requires_grad and torch.autograd.grad(out.sum(), x, allow_unused=True)[0] is not None
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return as_tensor(array, self.device)

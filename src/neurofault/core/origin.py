@@ -53,6 +53,8 @@ class DataOrigin:
     files: tuple[Path, ...] = ()  # all that was read, as absolute paths; a folder stands for everything under it
     flags: tuple[str, ...] = ()  # that the command line loaded the model and this data with
     columns: Columns | None = None
+    kind: str | None = None  # and `max_value`, where the user or a saved suite says so
+    max_value: int | None = None
     seeds: np.ndarray | None = None  # in a failure suite, the seed that each row came from
     all_labels: np.ndarray | None = None  # after --limit: how labels are counted is still decided on all rows
     guesses: tuple[Guess, ...] = ()

@@ -27,10 +27,14 @@ class Preprocessing:
     size: tuple[int, int] | None = None  # that images are resized to
     mean: Tensor | None = None
     std: Tensor | None = None
-    blue_first: bool = False
+    blue_first: bool = False  # as the last step, where a Hugging Face processor has it
+    order: Tensor | None = None  # as the first step: for each element of an input, the one that takes its place
+    invert: float | None = None  # the sum of the bounds, from which inputs are subtracted
+    shape: tuple[int, ...] = ()  # of an input after `order`
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = self.layout.apply(x)
+        x = x if self.order is None else x.flatten(1)[:, self.order].view(len(x), *self.shape)
+        x = self.layout.apply(x if self.invert is None else self.invert - x)
         x = x if self.size is None else torch.nn.functional.interpolate(x, self.size, mode="bilinear", antialias=True)
         x = x if self.mean is None else x - self.mean
         x = x if self.std is None else x / self.std

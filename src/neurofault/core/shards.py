@@ -22,7 +22,7 @@ def cut(rows: np.ndarray, network: Network, passes: int, copies: int = 1) -> lis
 
     The cut depends on the model alone, never on the machine, so every runner forms the same batches.
     """
-    by_memory = 2**22 // (int(np.prod(network.space.shape)) * copies)
+    by_memory = 2**22 // (max(int(np.prod(network.space.shape)), network.task.count) * copies)
     by_time = 2**38 // (network.anatomy.cost * passes)
     size = 2 ** int(np.log2(max(min(by_memory, by_time, 4096), 1)))
     return [rows[start : start + size] for start in range(0, len(rows), size)]

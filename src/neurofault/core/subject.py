@@ -14,7 +14,7 @@ from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
 from neurofault.base.progress import track
 from neurofault.core.batch import Arrays, Batch
-from neurofault.core.data import Data
+from neurofault.core.data import Data, checksums
 from neurofault.core.evaluation import Evaluation, evaluate
 from neurofault.core.model import Weights
 from neurofault.core.network import Network
@@ -41,6 +41,8 @@ class Subject:
         stored = np.asarray(self.data.x[places])
         self.network.space.validate(stored, places)
         columns = {} if files is None else {"file": np.array(["/".join(files[place].parts[-2:]) for place in places])}
+        if self.data.origin.seeds is not None:
+            columns["seed"] = self.data.origin.seeds[places]
         return Batch(rows, {"x": stored}, self.y[rows], columns)
 
     def tensors(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -71,10 +73,25 @@ class Subject:
         known = vars(self).get("evaluation", self.given)
         return replace(self, index=self.index[rows], y=self.y[rows], given=known and known[rows])
 
-    @property
+    @cached_property
+    def checksums(self) -> np.ndarray:
+        return checksums(self.data, self.index)
+
+    @cached_property
     def groups(self) -> np.ndarray:
-        """Rows that came from one seed share a number."""
-        return self.index if self.data.origin.seeds is None else self.data.origin.seeds[self.index]
+        """Rows that came from one seed share a number, and so do copies of one input."""
+        if self.data.origin.seeds is not None:
+            return self.data.origin.seeds[self.index]
+        _, first, member = np.unique(self.checksums, return_index=True, return_inverse=True)
+        return self.index[first][member]
+
+    def spread(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """`count` of the rows: the first of each class, in proportion to its size, and of every class if possible."""
+        y = self.y[rows]
+        strata = y if y.ndim == 1 else np.argsort(np.argsort(y[:, 0], kind="stable")) * 10 // max(len(y), 1)
+        _, member, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+        ties = np.random.default_rng(0).permutation(len(sizes))[member]
+        return np.sort(rows[np.lexsort((ties, turns(member) / sizes[member]))[:count]])
 
     def class_number(self, name: int | str | None) -> int | None:
         """A class as the user names it: by name, or else by number."""
@@ -82,6 +99,8 @@ class Subject:
             return None
         self.network.task.require_classes("Choosing a class")
         text = str(name)
+        if self.names.count(text) > 1:
+            raise InputError(f"Several classes are named {text!r}. Give the number of the one that you mean.")
         if text in self.names:
             return self.names.index(text)
         if text.isdecimal() and int(text) < len(self.names):
@@ -94,19 +113,37 @@ class Subject:
         passed = self.evaluation.passed
         return np.flatnonzero(passed if only_class is None else passed & (self.evaluation.label == only_class))[:count]
 
+    @property
+    def chance(self) -> float:
+        """The accuracy of always giving the commonest class."""
+        shares = np.bincount(self.evaluation.label) / len(self)
+        return float(shares.max()) if shares.max() < 1 else 1 / self.network.task.count
+
+    @property
+    def near_chance(self) -> bool:
+        """Accuracy is within 15% of the way from chance to 1, and so is the mean of the classes' own accuracies."""
+        if not self.network.task.has_classes or self.data.origin.seeds is not None or len(self) < 10:
+            return False
+        sizes, right = np.bincount(self.y), np.bincount(self.y, self.evaluation.passed)
+        recalls = right[sizes > 0] / sizes[sizes > 0]
+        pairs = (self.evaluation.accuracy, self.chance), (recalls.mean(), 1 / len(recalls))
+        return all(value <= least + 0.15 * (1 - least) for value, least in pairs)
+
     def doubts(self) -> list[str]:
         """What the user should know before trusting a result."""
-        evaluation = self.evaluation
-        chance = 1 / self.network.task.count
-        if not self.network.task.has_classes or self.data.origin.seeds is not None or len(self) < 10:
-            return self.notes
-        if evaluation.accuracy > chance + 0.15 * (1 - chance):
-            return self.notes
-        return [
-            f"Accuracy is {evaluation.accuracy:.1%}, near chance ({chance:.1%}). Check the scaling of the inputs "
-            "(--bounds), --mean and --std, the channel order (RGB or BGR) and the label order (--classes).",
-            *self.notes,
-        ]
+        warning = (
+            f"Accuracy is {self.evaluation.accuracy:.1%}, near chance ({self.chance:.1%}). Check the scaling "
+            "of the inputs "
+            "(--bounds), --mean and --std, the channel order (--channels) and the label order (--classes)."
+        )
+        return list(dict.fromkeys([warning] * self.near_chance + self.notes))
+
+
+def turns(groups: np.ndarray) -> np.ndarray:
+    """For each entry, how many earlier ones are of its group."""
+    order, found = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
+    found[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+    return found
 
 
 def generator_for(*key: int | np.integer) -> torch.Generator:

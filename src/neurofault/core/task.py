@@ -15,6 +15,8 @@ from torch.nn import functional as F
 
 from neurofault.base.errors import InputError
 
+NO_ANSWER = "not a number"
+
 
 @dataclass(frozen=True)
 class Classification:
@@ -22,6 +24,7 @@ class Classification:
 
     width: int  # of the model's output: 1 for a single logit of two classes
     probabilities: bool = False  # that come from no softmax or sigmoid that can be skipped
+    scale: float = 1.0  # of the logits, where all of them are smaller than 1
     has_classes: ClassVar[bool] = True
     when_right: ClassVar[str] = "right"
 
@@ -59,14 +62,17 @@ class Classification:
 
     def magnitude(self, out: Tensor) -> Tensor:
         """Per row, the size of the numbers whose rounding could change the outcome."""
-        return out.amax(1).abs() + 1
+        return out.amax(1).abs() + self.scale
 
     def answer(self, out: Tensor, outcome: Tensor) -> Tensor:
-        """What the model said, in the form of the targets."""
-        return outcome
+        """What the model said, in the form of the targets. The class is -1 where its output is not a number."""
+        return outcome.where(self.answered(out), -1)
+
+    def answered(self, out: Tensor) -> Tensor:
+        return out.amax(1).isfinite()  # NaN spreads to the maximum; -inf may mask a class
 
     def texts(self, answers: np.ndarray, names: Sequence[str]) -> list[str]:
-        return [names[answer] for answer in answers]
+        return [names[answer] if answer >= 0 else NO_ANSWER for answer in answers]
 
 
 @dataclass(frozen=True)
@@ -106,6 +112,9 @@ class Regression:
 
     def answer(self, out: Tensor, outcome: Tensor) -> Tensor:
         return out
+
+    def answered(self, out: Tensor) -> Tensor:
+        return out.isfinite().all(1)
 
     def texts(self, answers: np.ndarray, names: Sequence[str]) -> list[str]:
         return [", ".join(f"{value:.4g}" for value in row[:3]) + ", …" * (len(row) > 3) for row in answers]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Subject, cut, margin
+from neurofault.core import Arrays, Subject, cut, margin, turns
 from neurofault.exhibits.thumbnails import COLUMNS, Thumbnails
 from neurofault.generators.driver import Found
 from neurofault.localizers.ranking import Ranking, numbers
@@ -33,7 +33,12 @@ def collect(subject: Subject, ranking: Ranking | None, search: Found | None, bas
         found |= _gallery(subject, thumbnails, search.failures) | _embedding(subject, search)
     if baseline:
         for group in ("newly_broken", "newly_fixed"):
-            found |= _shown(subject, thumbnails, group, baseline[f"{group}_rows"][: 2 * thumbnails.abreast])
+            found |= _shown(
+                subject,
+                thumbnails,
+                group,
+                np.searchsorted(subject.index, baseline[f"{group}_rows"][: 2 * thumbnails.abreast]),
+            )
     return {key: np.asarray(value) for key, value in found.items()}
 
 
@@ -59,8 +64,15 @@ def _shown(subject: Subject, thumbnails: Thumbnails, group: str, rows: np.ndarra
     if not len(rows):
         return {}
     batch, evaluation = subject.batch(rows), subject.evaluation[rows]
-    found: Json = {"row": rows, "truth": _texts(subject, batch.y), "answer": _texts(subject, evaluation.answer)}
-    found, stored = found | {"passed": evaluation.passed, **batch.columns}, batch.stored
+    found: Json = {
+        "row": subject.index[rows],
+        "truth": _texts(subject, batch.y),
+        "answer": _texts(subject, evaluation.answer),
+    }
+    found, stored = (
+        found | {"passed": evaluation.passed, **{key: value for key, value in batch.columns.items() if key == "file"}},
+        batch.stored,
+    )
     if thumbnails.form == "columns":  # a row is told by its most unusual values
         usual = subject.batch(np.arange(min(len(subject), 256))).stored.reshape(-1, *thumbnails.shape).astype(float)
         flat = stored.reshape(len(rows), -1)
@@ -133,23 +145,16 @@ def _search(subject: Subject, found: Found) -> Json:
     }
     if found.budget.shrink and len(distance):
         order = np.argsort(distance, kind="stable")
-        tallies["least_distances"] = distance[order][_turns(found.failures["source"][order]) == 0]
+        tallies["least_distances"] = distance[order][turns(found.failures["source"][order]) == 0]
     return tallies
-
-
-def _turns(groups: np.ndarray) -> np.ndarray:
-    """For each entry, how many earlier ones are of its group."""
-    order, turns = np.argsort(groups, kind="stable"), np.empty(len(groups), int)
-    turns[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-    return turns
 
 
 def _spread(subject: Subject, failures: Arrays, most: int) -> np.ndarray:
     """Failures of as many seeds and classes as there is room for, the nearest first."""
     source, order = failures["source"], np.argsort(failures["distance"], kind="stable")
-    order = order[np.argsort(_turns(source[order]), kind="stable")]
-    repeat = _turns(source[order])
-    return order[np.lexsort((_turns(subject.evaluation.label[source[order]]), repeat))][:most]
+    order = order[np.argsort(turns(source[order]), kind="stable")]
+    repeat = turns(source[order])
+    return order[np.lexsort((turns(subject.evaluation.label[source[order]]), repeat))][:most]
 
 
 def _gallery(subject: Subject, thumbnails: Thumbnails, failures: Arrays) -> Json:

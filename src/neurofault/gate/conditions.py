@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from neurofault.core import Subject
+from neurofault.generators.driver import Found
+
 LISTED = 1000  # rows of a list in a result; its count is always whole
 
 
@@ -24,9 +27,32 @@ def min_accuracy(passed: np.ndarray, least: float) -> Condition:
     return Condition("min-accuracy", held, f"{found}, {'at least' if held else 'below'} the required {100 * least:g}%.")
 
 
-def max_broken(broken: int, seeds: int, most: float) -> Condition:
+def max_broken(subject: Subject, found: Found, most: float) -> Condition:
+    """It holds only if it would also hold with every seed broken that the search could not test."""
+    seeds, broken, untested = len(found.rows), len(found.broken), found.untested
     if not seeds:
         return Condition("max-broken", False, "There were no seeds to test, so the share of broken seeds is unknown.")
-    held = broken / seeds <= most
-    found = f"{broken / seeds:.1%} of seeds broke ({broken:,} of {seeds:,})"
-    return Condition("max-broken", held, f"{found}, {'within' if held else 'over'} the allowed {100 * most:g}%.")
+    share, allowed = f"{broken / seeds:.1%} of seeds broke ({broken:,} of {seeds:,})", f"the allowed {100 * most:g}%"
+    if broken / seeds > most:
+        return Condition("max-broken", False, f"{share}, over {allowed}.")
+    if (broken + untested) / seeds > most:
+        why = "nothing in them can change within the distance" if found.total("fixed") else "every gradient there was 0"
+        return Condition(
+            "max-broken",
+            False,
+            f"{share}, but {untested:,} more could not be tested, as {why}. That may be over {allowed}.",
+        )
+    if most < 1 and subject.network.task.has_classes and len(only := np.unique(subject.y[found.rows])) == 1:
+        cause = f"all are of the class {subject.names[only[0]]}, which says nothing about the others"
+        return Condition("max-broken", False, f"{share}, but {cause}. The seeds must be of at least two classes.")
+    return Condition("max-broken", True, f"{share}, within {allowed}.")
+
+
+def accuracy_of(subject: Subject, least: float) -> Condition:
+    """As `min_accuracy`, which a model cannot meet by giving the commonest class for every row."""
+    evaluation, held = subject.evaluation, min_accuracy(subject.evaluation.passed, least)
+    if held.passed and least > 0 and np.ptp(evaluation.label) and not np.ptp(evaluation.predicted):
+        answer = subject.names[evaluation.predicted[0]]
+        message = f"Accuracy is {evaluation.accuracy:.2%}, but only because the model answers {answer} for every row."
+        return Condition(held.name, False, message)
+    return held

@@ -1,15 +1,18 @@
 """Runs a generator over seeds, shard by shard, and joins what the judge lets through."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, counted
 from neurofault.base.options import at_least
 from neurofault.base.statistics import ratio
 from neurofault.core import Arrays, Batch, Network, Subject, cut
+from neurofault.generators import noise
 from neurofault.generators.judge import Budget, Generator, Search
 from neurofault.generators.shrink import shrink
 from neurofault.generators.table import GeneratorMethod, Prepared
@@ -37,6 +40,12 @@ class Found:
     def synthesized(self) -> dict[str, float]:
         return {name: ratio(self.total(key), len(self.rows)) for key, name in MEANS.items() if key in self.per_seed}
 
+    @property
+    def untested(self) -> int:
+        """The unbroken seeds that no change was possible for, or that gave a gradient search nothing to follow."""
+        stuck = self.per_seed.get("flat", False) | self.per_seed.get("fixed", False)
+        return int((stuck & ~np.isin(self.rows, self.broken)).sum())
+
     def total(self, key: str) -> float:
         return np.sum(self.per_seed.get(key, 0)).item()
 
@@ -61,18 +70,34 @@ def seeds_for(subject: Subject, generator: Prepared, count: int | None, only_cla
     return (rows if generator.classes is None else rows[np.isin(subject.y[rows], generator.classes)])[:count]
 
 
+def _go_on_without_gradients(search: Search) -> Tensor:
+    """Tries random changes on the unbroken seeds whose every gradient was 0, and marks those seeds."""
+    flat = (search.steepest == 0) & ~search.known[0].any(1)
+    if flat.any():
+        who = search.everyone[flat]
+        noise.scatter(
+            search,
+            who,
+            (search.budget.queries or noise.QUERIES + int(search.spent.max())) - int(search.spent[who].max()),
+        )
+    return flat
+
+
 def _job(generator: Generator, budget: Budget, finals: bool, network: Network, seeds: Batch) -> Arrays:
     search = Search(network, seeds, budget)
     final = search.ball.storable(search.project(search.everyone, generator(search)))
+    flat = _go_on_without_gradients(search)
     if budget.shrink:
         shrink(search)
-    seen, flat = search.look(search.everyone, final), final.flatten(1)
+    seen, ball = search.look(search.everyone, final), search.ball
     per_seed = search.extras | {
         "queries": search.spent,
         "failing_iterations": search.failing_iterations,
+        "flat": flat,
+        "fixed": ~(ball.high - ball.low).flatten(1).any(1),
         "loss": seen.loss,
         "correct": seen.scores.argmax(1) == search.label,
-        **{name: flat.norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
+        **{name: final.flatten(1).norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
     }
     found = search.verdict() | {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
     return found | {"seed_final": network.space.encode(seeds.stored, final)} if finals else found
@@ -98,14 +123,48 @@ def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray
 
 
 def generate(
-    subject: Subject, method: GeneratorMethod, budget: Budget, seeds: int | None, only_class: int | None = None
+    subject: Subject,
+    method: GeneratorMethod,
+    budget: Budget,
+    seeds: int | None,
+    only_class: int | None = None,
+    *,
+    spread: bool = False,
 ) -> Found:
-    """Searches around the first seeds."""
+    """Searches around the first seeds, or around seeds that are `spread` over the classes."""
     generator = prepare(subject, method)
-    rows = seeds_for(subject, generator, seeds, only_class)
-    if len(skipped := np.setdiff1d(subject.seeds(seeds, only_class), rows)):
+    usable = seeds_for(subject, generator, None if spread else seeds, only_class)
+    rows = subject.spread(usable, seeds or len(usable)) if spread else usable
+    if len(skipped := np.setdiff1d(subject.seeds(None if spread else seeds, only_class), usable)):
         names = ", ".join(subject.names[label] for label in np.unique(subject.y[skipped])[:8])
         subject.notes.append(
             f"Classes with no failure in the data have no suspicious neurons, and their seeds were left out: {names}."
         )
-    return find(subject, generator, budget, rows)
+    found = find(subject, generator, budget, rows)
+    subject.notes.extend(_notes(subject.network, method, found))
+    return found
+
+
+def _notes(network: Network, method: GeneratorMethod, found: Found) -> Iterator[str]:
+    space, seeds, distance = network.space, len(found.rows), found.budget.distance
+    if network.anatomy.steps and method.needs_gradients:
+        yield (
+            "The model rounds some values, which gives them no gradient, so the search took gradients straight through."
+        )
+    if fixed := int(found.total("fixed")):
+        yield (
+            f"Nothing in {fixed:,} of {seeds:,} seeds can change within a distance of {distance:g}. Give a "
+            "larger --distance."
+        )
+    elif space.kind == "table" and (
+        stiff := int((space.whole & ~space.frozen & (space.span > 0) & (space.span * distance < 0.9999)).sum())
+    ):
+        yield f"{counted(stiff, 'column')} not searched: a step to the next whole number is more than the distance."
+    if (flat := int(found.total("flat"))) and not fixed:
+        yield (
+            f"Every gradient was 0 around {flat:,} of {seeds:,} seeds, so random changes were tried there, which "
+            "find less."
+        )
+    said = found.failures["predicted"]
+    if unanswered := int((said < 0 if said.ndim == 1 else ~np.isfinite(said).all(1)).sum()):
+        yield f"In {unanswered:,} of the failures, the model's output is not a number."

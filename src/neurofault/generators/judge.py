@@ -36,7 +36,7 @@ class Response:
     loss: Tensor
     values: Tensor  # (rows, neurons read)
     gradient: Tensor  # of the objective, by the change; or of the loss, by the gates
-    failing: Tensor  # the wrong outcome that the model clearly prefers, or -1
+    failing: Tensor  # the wrong outcome that the model clearly prefers, the right one if it gives no number, or -1
 
 
 # From the scores and values of a slice of the candidates, to one number for each.
@@ -60,6 +60,7 @@ class Search:
         self.known = torch.zeros(2, len(self.x), network.task.count, dtype=torch.bool, device=network.device)
         self.kept: list[tuple[Tensor, Tensor, Tensor]] = []  # who, change, and whether it may leave the distance
         self.extras: dict[str, Tensor] = {}  # one row per seed, which a generator adds to the results
+        self.steepest = self.x.new_full((len(self.x),), -1)  # of each seed's gradients so far; -1 before the first
         self._streams: dict[int, torch.Generator] = {}
 
     def uniform(self, who: Tensor, *shape: int) -> Tensor:
@@ -103,6 +104,8 @@ class Search:
             )
         change = self.ball.storable(inside)
         seen = self.look(who, change, objective, read=read, gates=gates)
+        if objective or gates:
+            self.steepest.scatter_reduce_(0, who, seen.gradient.flatten(1).norm(torch.inf, 1), "amax")
         self.charge(who, WITH_GRADIENT if objective or gates else 1)
         self._keep(who, change, seen.failing, torch.zeros_like(who) if beyond is None else beyond.long())
         return seen
@@ -143,7 +146,7 @@ class Search:
         best, classes = scores.topk(2, 1)
         rounding = max(5e-5, 4 * torch.finfo(self.network.backend.dtype).eps)
         clear = best[:, 0] - best[:, 1] > self.network.task.magnitude(out) * rounding
-        return classes[:, 0].where(clear & (classes[:, 0] != label), -1)
+        return classes[:, 0].where(clear & (classes[:, 0] != label), -1).where(self.network.task.answered(out), label)
 
     def _keep(self, who: Tensor, change: Tensor, failing: Tensor, beyond: Tensor) -> None:
         failed = failing >= 0

@@ -11,12 +11,16 @@ AT_ONCE = 100
 
 
 def search(search: Search) -> Tensor:
-    everyone, total = search.everyone, search.budget.queries or QUERIES
-    final, best = torch.zeros_like(search.x), torch.full_like(everyone, -1, dtype=torch.float32)
-    for done in range(0, total, AT_ONCE):
-        count = min(AT_ONCE, total - done)
-        changes = search.ball.direction(search.uniform(everyone, count, *final.shape[1:]).flatten(0, 1))
-        loss, place = search.evaluate(everyone.repeat_interleave(count), changes).loss.view(-1, count).max(1)
-        final = changes[everyone * count + place].where(per_row(loss > best, final), final)
-        best = best.maximum(loss)
+    return scatter(search, search.everyone, search.budget.queries or QUERIES)
+
+
+def scatter(search: Search, who: Tensor, total: int) -> Tensor:
+    """Tries `total` changes for each of these seeds, and returns the one with the greatest loss."""
+    final, best = torch.zeros_like(search.x[who]), search.x.new_full((len(who),), -1)
+    places, at_once = torch.arange(len(who), device=who.device), max(min(AT_ONCE, 2**24 // final.numel()), 1)
+    for done in range(0, total, at_once):
+        count = min(at_once, total - done)
+        changes = search.ball.direction(search.uniform(who, count, *final.shape[1:]).flatten(0, 1))
+        loss, place = search.evaluate(who.repeat_interleave(count), changes).loss.view(-1, count).max(1)
+        final, best = changes[places * count + place].where(per_row(loss > best, final), final), best.maximum(loss)
     return final

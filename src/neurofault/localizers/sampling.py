@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from neurofault.core import Network, Subject
+from neurofault.core import Network, Subject, turns
 from neurofault.localizers.ranking import Focus
 
 TEMPERATURES = 8
@@ -50,13 +50,17 @@ def weighted(subject: Subject, rows: np.ndarray, weight: np.ndarray | None = Non
 
 
 def split(subject: Subject, rows: np.ndarray, strata: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to work on, and about `share` of each stratum held out. Failures of one seed stay on one side."""
+    """The rows to work on, and about `share` of each stratum held out. Failures of one seed stay on one side.
+
+    So do copies of one input, and only the first of them is held out: the others would be no further evidence.
+    """
     groups, first, member = np.unique(subject.groups[rows], return_index=True, return_inverse=True)
     order = np.random.default_rng(subject.seed).permutation(len(groups))
     order = order[np.argsort(strata[rows][first][order], kind="stable")]
     held = np.zeros(len(groups), bool)
     held[order] = np.diff(np.floor(np.arange(len(groups) + 1) * share)) > 0
-    return rows[~held[member]], rows[held[member]]
+    once = turns(member) == 0 if subject.data.origin.seeds is None else True
+    return rows[~held[member]], rows[held[member] & once]
 
 
 def draw(subject: Subject, focus: Focus, rows: np.ndarray, count: int, rng: np.random.Generator) -> Sample:

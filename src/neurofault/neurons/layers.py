@@ -86,6 +86,7 @@ class Anatomy:
     after_stray: frozenset[tuple[str, int]] = frozenset()  # a log or exp of it, which is skipped whenever it is
     linear_output: bool = True  # no activation or unseen code lies between the last weights and the output
     weight_first: bool = False  # some layer is a product with its weight on the left
+    steps: bool = False  # something that depends on the input is rounded, and gradients pass straight through that
     quantized: bool = False  # some operation takes packed weights
     rounding: float = 2.0**-23  # the epsilon of the coarsest floating-point type in a pass
     unassigned: tuple[str, ...] = ()  # parameters of two or more axes, and packed weights, in no layer's slots

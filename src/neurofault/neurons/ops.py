@@ -32,6 +32,7 @@ PERMUTATIONS = {"permute", "transpose", "movedim", "moveaxis", "swapaxes", "t", 
 RESHAPES = {"view", "view_as", "reshape", "reshape_as", "flatten", "squeeze", "unsqueeze", "unflatten"}
 SELECTIONS = {"getitem", "select", "slice", "narrow", "index_select", "chunk", "split", "split_with_sizes", "unbind"}
 SCATTERS = {"setitem", "index_add", "index_copy", "index_put", "scatter", "scatter_add", "masked_scatter"}
+STEPS = {"round", "floor", "ceil", "trunc", "sign", "fix"}  # their gradient is 0 everywhere
 SQUASHES = {"softmax", "log_softmax", "sigmoid"}
 CLOSING = SQUASHES | {"log", "exp"}
 

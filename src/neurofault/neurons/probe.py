@@ -148,7 +148,7 @@ def examine(
     """
     drafts: dict[Hashable, _Draft] = {}
     ends: list[Node] = []
-    cost, widest, rounding, quantized = 1, 1, 0.0, False
+    cost, widest, rounding, quantized, steps = 1, 1, 0.0, False, False
     for a, b in pairs:
         x = torch.stack([a, b, b])
         try:
@@ -161,6 +161,7 @@ def examine(
             known.hidden |= draft.hidden
         ends.append(probe.nodes[probe.numbers[out]] if out in probe.numbers else Node(linear=False))
         cost, widest = max(cost, probe.cost // ROWS), max(widest, probe.widest // ROWS)
+        steps |= any(ops.name_of(call.func) in ops.STEPS for call in probe.calls)
         rounding, quantized = max(rounding, probe.rounding), quantized or probe.quantized
     calls: Counter[str] = Counter()
     for draft in drafts.values():
@@ -182,6 +183,7 @@ def examine(
         linear_output=all(end.linear for end in ends),
         weight_first=any(draft.weight_first for draft in hidden),
         quantized=quantized,
+        steps=steps,
         rounding=rounding,
     ), out
 

@@ -55,7 +55,7 @@ class Tap(TorchFunctionMode):
 
     @property
     def needed(self) -> bool:
-        return bool(self.follows or self.weights or self.leak or self.anatomy.squashes)
+        return bool(self.follows or self.weights or self.leak or self.anatomy.squashes or self.anatomy.steps)
 
     def values(self, like: Tensor) -> Tensor:
         """(rows, neurons of the layers read). A layer on a branch that was not taken reads 0."""
@@ -72,6 +72,10 @@ class Tap(TorchFunctionMode):
             self.seen[name] += 1
             if (name, self.seen[name]) in self.anatomy.skipped:
                 return args[0]  # logits go on instead: probabilities saturate, and lose their gradient
+        if self.anatomy.steps and name in ops.STEPS and args[0].requires_grad:
+            # The straight-through estimator: the value is rounded, and the gradient is that of the identity.
+            x, stepped = args[0], func(args[0].detach(), *args[1:], **kwargs)
+            return x if ops.in_place(func) else stepped + (x - x.detach()).nan_to_num(0)
         place = self._layer(name, args, kwargs) if self.follows and name in ops.WEIGHTED else None
         if self.weights:
             weights = self.weights

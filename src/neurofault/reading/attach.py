@@ -11,14 +11,16 @@ from neurofault.backends import parity
 from neurofault.backends.pytorch import running
 from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
-from neurofault.core import Data, Model, Network, Subject, pick_device
+from neurofault.core import Data, Model, Network, Subject, pick_device, revised
 from neurofault.reading.fitting import fit
 from neurofault.reading.labels import labels_of
 
 
 def _subject(network: Network, data: Data, seed: int) -> Subject:
     labels = labels_of(data, network)
-    return Subject(network, data, labels.y, labels.names, np.arange(len(data)), seed, list(labels.notes))
+    data = revised(data, guesses=(*data.origin.guesses, *labels.guesses))
+    notes = [guess.sentence for guess in (*network.model.origin.guesses, *data.origin.guesses) if guess.doubtful]
+    return Subject(network, data, labels.y, labels.names, np.arange(len(data)), seed, notes)
 
 
 @contextmanager
@@ -38,6 +40,10 @@ def attach(
 def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
     """The subject and other data, on one network. A table's bounds are widened to hold both."""
     network, space, own = subject.network, subject.network.space, subject.data.origin
+    if data.x.dtype == subject.data.x.dtype and not data.origin.kind:  # what was guessed of the first holds for both
+        data = revised(
+            data, kind=space.kind if data.x.shape[1:] == space.shape else None, max_value=space.max_value or 0
+        )
     reading, data = fit(network.model, data, network.device)
     other = reading.space
     if (other.shape, other.max_value) != (space.shape, space.max_value):
@@ -49,4 +55,6 @@ def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
         raise InputError(f"{data.origin.name} and {own.name} differ in their columns or their order. Make both alike.")
     low, high = np.asarray(np.minimum(space.low, other.low)), np.asarray(np.maximum(space.high, other.high))
     network = replace(network, space=replace(space, low=low, high=high))
-    return replace(subject, network=network), _subject(network, data, subject.seed)
+    second = _subject(network, data, subject.seed)
+    subject.notes.extend(f"{data.origin.name}: {note}" for note in second.notes if note not in subject.notes)
+    return replace(subject, network=network), second

@@ -1,20 +1,22 @@
 """Labels in any usual form, mapped onto the model's outputs."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from neurofault.base.errors import InputError
-from neurofault.core import Data, Network, all_labels
+from neurofault.base.errors import InputError, listing
+from neurofault.core import Data, Guess, Network, all_labels
 
 
 @dataclass(frozen=True)
 class Labels:
     y: np.ndarray  # class numbers (rows,), or regression targets (rows, outputs)
     names: tuple[str, ...]
-    notes: tuple[str, ...] = ()
+    guesses: tuple[Guess, ...] = ()
 
 
 def labels_of(data: Data, network: Network) -> Labels:
@@ -39,22 +41,33 @@ def _classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
     if known is not None and len(known) != count:
         raise InputError(f"There are {len(known)} class names for the model's {count} classes. Correct --classes.")
     values, inverse = np.unique(_flat(all_labels(data)), return_inverse=True)
-    names = list(known or (data.classes if data.classes and len(data.classes) == count else map(str, range(count))))
-    index = _by_name(values, known)
-    notes: tuple[str, ...] = ()
-    if (
-        index is None
-        and data.classes
-        and values.dtype.kind in "iu"
-        and 0 <= values[0] <= values[-1] < len(data.classes)
-    ):
-        index = _by_name(np.array(data.classes)[values], known)
-    if index is None:
-        index, notes = _by_number(values, count) if _numeric(values) else _by_order(values, count, known)
-        if notes and not known:
+    own = (
+        data.classes
+        if data.classes and values.dtype.kind in "iu" and 0 <= values[0] <= values[-1] < len(data.classes)
+        else None
+    )
+    names = list(map(str, known or (own if own and len(own) == count else range(count))))
+    # Numbers are places among the data's own class names if it has any, and a suite's are never names.
+    placed = own is not None or data.origin.seeds is not None
+    texts = np.array(own)[values] if own else values.astype(str)
+    index = None if (placed and not own) or own == tuple(names) else _by_name(texts, known)
+    if index is not None:
+        either = not own and _numeric(values) and values.dtype.kind != "U" and 0 <= values[0] <= values[-1] < count
+        sentence = "The labels were matched to the model's classes by name."
+        if doubtful := bool(either and (index != values).any()):
+            sentence = (
+                "The labels are numbers, and so are the model's class names. They were matched by name, not by place."
+            )
+        guess = Guess("labels", sentence, "--classes", doubtful)
+    else:
+        index, guess = _by_number(values, count) if _numeric(values) else _by_order(values, count, known)
+        if guess.doubtful and not known:
             for place, value in zip(index, values, strict=True):
                 names[place] = str(int(float(value))) if _numeric(values) else str(value)
-    return Labels(index[inverse][: len(data)], tuple(map(str, names)), notes)
+        if own and known and own != tuple(names) and not _numeric(texts):
+            sentence = f"The data's class names ({listing(own)}) are not the model's, so classes were matched by place."
+            guess = Guess("labels", sentence, "--classes", doubtful=True)
+    return Labels(index[inverse][: len(data)], tuple(names), (guess,))
 
 
 def _flat(y: np.ndarray) -> np.ndarray:
@@ -74,45 +87,66 @@ def _numeric(values: np.ndarray) -> bool:
     return values.dtype.kind != "U" or all(re.fullmatch(r"\s*-?\d+(\.0*)?\s*", value) for value in values)
 
 
-def _by_name(values: np.ndarray, known: Sequence[str] | None) -> np.ndarray | None:
-    if known is None:
+def _places(texts: np.ndarray, known: Sequence[str]) -> list[set[int]]:
+    """The classes that each label could mean: by its exact name, or else whatever its case, or else by a synonym."""
+    exact, plain, synonyms = (defaultdict[str, set[int]](set) for _ in range(3))
+    for place, name in enumerate(map(str, known)):
+        exact[unicodedata.normalize("NFC", name)].add(place)
+        plain[_plain(name)].add(place)
+        for part in name.split(","):  # as in "tench, Tinca tinca"
+            synonyms[_plain(part)].add(place)
+    return [exact[unicodedata.normalize("NFC", t)] or plain[_plain(t)] or synonyms[_plain(t)] for t in texts.tolist()]
+
+
+def _by_name(texts: np.ndarray, known: Sequence[str] | None) -> np.ndarray | None:
+    if known is None or not all(places := _places(texts, known)):
         return None
-    # Hub models name a class by its synonyms: "tench, Tinca tinca". A whole name wins over a part of another.
-    parts = {_plain(part): place for place, name in enumerate(known) for part in str(name).split(",")}
-    lookup = parts | {_plain(str(name)): place for place, name in enumerate(known)}
-    found = [lookup.get(_plain(str(value))) for value in values]
-    if None in found or (values.dtype.kind != "U" and values.min() >= 0 and values.max() < len(known)):
-        return None
-    return np.array(found, dtype=np.int64)
+    for text, own in zip(texts.tolist(), places, strict=True):
+        if len(own) > 1:
+            raise InputError(
+                f"The label {text!r} could mean any of the model's classes {listing(sorted(own))}. "
+                "Label the rows with class numbers, or give each class a name of its own with --classes."
+            )
+    return np.array([min(own) for own in places], dtype=np.int64)
 
 
 def _plain(name: str) -> str:
-    return name.strip().casefold().replace("_", " ")
+    text = unicodedata.normalize("NFC", name).strip().casefold().replace("_", " ")
+    return str(int(text)) if text.isdecimal() else text
 
 
-def _by_number(values: np.ndarray, count: int) -> tuple[np.ndarray, tuple[str, ...]]:
+def _doubt(sentence: str) -> Guess:
+    return Guess("labels", sentence, "--classes", doubtful=True)
+
+
+def _by_number(values: np.ndarray, count: int) -> tuple[np.ndarray, Guess]:
     numbers = values.astype(np.float64)
     odd = numbers[~np.isfinite(numbers) | (numbers != np.rint(numbers))]
     if len(odd):
         raise InputError(f"The label {odd[0]:g} is not a class number. Correct it, or give --tolerance for regression.")
     index = numbers.astype(np.int64)
     if index.min() == 1 and index.max() == count:
-        return index - 1, (f"The labels run from 1 to {count}, so they were read as counted from 1.",)
+        return index - 1, _doubt(f"The labels run from 1 to {count}, so they were read as counted from 1.")
     if count == 2 and sorted(index) == [-1, 1]:
-        return (index > 0).astype(np.int64), ("The labels -1 and 1 were read as the first and second class.",)
+        return (index > 0).astype(np.int64), _doubt("The labels -1 and 1 were read as the first and second class.")
     if index.min() < 0 or index.max() >= count:
         raise InputError(
             f"The labels run from {index.min()} to {index.max()}, but the model's {count} classes are 0 to "
             f"{count - 1}. Correct the labels, name the classes in order with --classes, or give --tolerance for "
             "regression."
         )
-    return index, ()
+    sentence = "The labels are read as the numbers of the model's outputs, counted from 0."
+    if values.dtype.kind == "U" and (np.diff(index) < 0).any():
+        return index, _doubt(
+            f"{sentence} If training sorted them as text, with 10 before 2, give that order with --classes."
+        )
+    return index, Guess("labels", sentence, "--classes")
 
 
-def _by_order(values: np.ndarray, count: int, known: Sequence[str] | None) -> tuple[np.ndarray, tuple[str, ...]]:
+def _by_order(values: np.ndarray, count: int, known: Sequence[str] | None) -> tuple[np.ndarray, Guess]:
     shown = ", ".join(map(str, values[:5])) + (", ..." if len(values) > 5 else "")
     if known is not None:
-        stranger = next(str(value) for value in values if _by_name(np.array([value]), known) is None)
+        stranger = next(str(value) for value, own in zip(values, _places(values, known), strict=True) if not own)
         raise InputError(
             f"The label {stranger!r} is not among the model's classes ({', '.join(known[:5])}, ...). "
             "Rename it, or name the model's classes in order with --classes."
@@ -123,4 +157,4 @@ def _by_order(values: np.ndarray, count: int, known: Sequence[str] | None) -> tu
             "Name the model's classes in order with --classes."
         )
     note = f"The model has no class names, so labels were matched in sorted order ({shown}). --classes sets another."
-    return np.arange(count), (note,)
+    return np.arange(count), _doubt(note)

@@ -34,7 +34,7 @@ def findings(subject: Subject, ranking: Ranking | None) -> list[Finding]:
 def advise(subject: Subject, findings: Sequence[Finding], found: Found | None) -> tuple[str, Step]:
     """The report's headline, and the next step."""
     step = partial(_step, subject)
-    if subject.doubts() != subject.notes:
+    if subject.near_chance:
         purpose = "See how the model and the data were read, before you trust anything else here."
         return "The model does no better than chance on this data", step(purpose, "inspect")
     if findings:
@@ -46,15 +46,27 @@ def advise(subject: Subject, findings: Sequence[Finding], found: Found | None) -
     budget, seeds, broken = found.budget, len(found.rows), len(found.broken)
     if not seeds:
         return "There were no seeds to search from", step("See how the model and the data were read.", "inspect")
+    headline = f"Small changes break {broken:,} of the {seeds:,} inputs tried"
+    if broken and not subject.network.has_gradients:
+        options = {
+            "method": "noise",
+            "distance": _typed(budget.distance),
+            "norm": budget.norm,
+            "out": _free("failures", ""),
+        }
+        return headline, step(
+            "Save more failures to test against. Repairs need gradients, which the model lacks.", "generate", **options
+        )
     if broken:
         # Training against failures knows the L-infinity distance alone.
         options = {"method": "harden"} | ({"distance": _typed(budget.distance)} if budget.norm == "linf" else {})
         purpose = "Train a copy of the model to withstand such changes, and score it on inputs that it never saw."
-        return f"Small changes break {broken:,} of the {seeds:,} inputs tried", step(purpose, "repair", **options)
+        return headline, step(purpose, "repair", **options)
     wider = 2 * budget.distance or subject.network.space.usual_distance
     options = (
         {"distance": _typed(min(wider, 1))} if budget.norm == "linf" else {"distance": _typed(wider), "norm": "l2"}
     )
+    options |= {} if subject.network.has_gradients else {"method": "noise"}
     headline = f"No small change was found that breaks any of the {seeds:,} inputs tried"
     return headline, step("Search again with larger changes, to find the model's limit.", "generate", **options)
 
@@ -70,5 +82,9 @@ def _repaired(subject: Subject) -> str:
     origin = subject.network.model.origin
     own = [file.suffix.lower() for file in (Path(origin.name), *origin.files)]
     suffix = next((suffix for suffix in own if suffix in origin.suffixes), "".join(origin.suffixes[:1]))
-    names = (f"repaired{f'-{number}' if number > 1 else ''}{suffix}" for number in itertools.count(1))
+    return _free("repaired", suffix)
+
+
+def _free(stem: str, suffix: str) -> str:
+    names = (f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in itertools.count(1))
     return next(name for name in names if not Path(name).exists())

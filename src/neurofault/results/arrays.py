@@ -7,11 +7,10 @@ import numpy as np
 from neurofault.base.result import Json
 from neurofault.core import Arrays, Subject
 from neurofault.exhibits.collect import collect
-from neurofault.formats.data.arrays import description
 from neurofault.generators.driver import Found
 from neurofault.localizers.ranking import Ranking
 from neurofault.results.advice import advise, findings
-from neurofault.results.suite import sentences
+from neurofault.results.suite import saved, sentences
 
 
 def run_arrays(
@@ -21,8 +20,8 @@ def run_arrays(
     words: Json = {f"advice_{key}": text for key, text in {"headline": headline, **asdict(step)}.items()}
     files = {}
     if found:
-        words["search_verdict"], files["failures"] = sentences(found), found.failures | description(subject.data)
+        words["search_verdict"], files["failures"] = sentences(found), saved(subject, found.failures)
         if len(found.transformed["x"]):
-            files["transformed"] = found.transformed | description(subject.data)
+            files["transformed"] = saved(subject, found.transformed)
     shown = collect(subject, ranking, found, baseline) | {key: np.asarray(text) for key, text in words.items()}
     return files | {"exhibits": shown}

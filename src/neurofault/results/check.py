@@ -138,6 +138,8 @@ def verdict(subject: Subject, ranking: Ranking, found: Found, repair: Repair | N
             f"Small changes ({limit}) make it fail on {broken:,} of {seeds:,} inputs that it had right "
             f"({broken / seeds:.0%}), giving {failures:,} failure{'s' * (failures > 1)} to test against."
         )
+    elif seeds and found.untested == seeds:
+        lines.append(f"None of the {seeds:,} inputs tried could be tested with small changes ({limit}).")
     elif seeds:
         lines.append(f"No small change ({limit}) was found that breaks any of {seeds:,} inputs that it has right.")
     if record.baseline:

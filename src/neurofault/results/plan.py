@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.core import Subject
-from neurofault.generators.table import GeneratorMethod, Rivals
+from neurofault.generators.table import GeneratorMethod, Noise, Rivals
 from neurofault.localizers.table import LocalizerMethod, Ochiai, Refit
 
 STAGE = 4e12  # multiply-adds that one stage may take by default: about a minute and a half on two cores
@@ -32,11 +32,17 @@ class Plan:
         cls,
         subject: Subject,
         localizer: LocalizerMethod | None,
-        generator: GeneratorMethod,
+        generator: GeneratorMethod | None,
         seeds: int | None,
         all_rows: bool,
     ) -> Plan:
         cost, savings = subject.network.anatomy.cost, []
+        if not subject.network.has_gradients and not (localizer and generator):
+            localizer, generator = localizer or Ochiai(), generator or Noise()
+            subject.notes.append(
+                f"The model gives no gradients, so {localizer.name} and {generator.name} were used, which find less."
+            )
+        generator = generator or Rivals()
         if cost > HEAVY and isinstance(generator, Rivals):
             generator = Rivals(rivals=2, steps=10)
             savings.append("the search tried each seed's 2 likeliest wrong classes for 10 steps (`generate` does more)")
@@ -48,5 +54,5 @@ class Plan:
             savings.append(f"{affordable} seeds were searched (--seeds sets more)")
         rows = len(subject) if all_rows else min(affordable_rows(subject), len(subject))
         if rows < len(subject):
-            savings.append(f"only the first {rows:,} of {len(subject):,} rows were used (--min-accuracy uses all)")
+            savings.append(f"only {rows:,} of {len(subject):,} rows were used (--min-accuracy uses all)")
         return cls(localizer or Refit(), generator, seeds or affordable, rows, savings)

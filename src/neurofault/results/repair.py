@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, counted
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval, ratio, sign_test
-from neurofault.core import Model, Subject, revised, with_weights
+from neurofault.core import Model, Subject, revised, turns, with_weights
 from neurofault.formats.models.load import save_model
 from neurofault.generators import driver
 from neurofault.generators.judge import Budget
@@ -75,6 +75,18 @@ def sides(subject: Subject, focus: Focus) -> tuple[Subject, Subject]:
             f"{len(subject)} rows are too few to repair on some and score on others. Give more, or --holdout."
         )
     return subject.take(fit), subject.take(held)
+
+
+def apart(subject: Subject, holdout: Subject) -> tuple[Subject, Subject]:
+    """The two sides, where the user gave both. Held-out rows count only once, and only if the repair cannot see them."""
+    unseen = np.flatnonzero(~np.isin(holdout.checksums, subject.checksums) & (turns(holdout.checksums) == 0))
+    if not len(unseen):
+        raise InputError("Every row of --holdout is in the data too, so it cannot score a repair. Give other rows.")
+    if len(unseen) < len(holdout):
+        subject.notes.append(
+            f"{counted(len(holdout) - len(unseen), 'row')} left out of --holdout, as copies of other rows."
+        )
+    return subject, holdout.take(unseen)
 
 
 def with_failures(side: Subject, budget: Budget) -> Subject:

@@ -5,7 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from neurofault.base.files import staged, vacant
 from neurofault.base.inputs import folder_around, inode
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval
-from neurofault.core import Data, Subject, revised
+from neurofault.core import NO_ANSWER, Arrays, Data, Subject, revised
 from neurofault.formats.data import arrays, images
 from neurofault.generators.driver import Found
 from neurofault.runs.inputs import files_of
@@ -40,10 +39,9 @@ class Suite(Result):
     synthesized: dict[str, float]
     fitness: tuple[float, ...] = ()
     _found: Found
-    _kind: str
+    _saved: Arrays  # as `save` writes them
     _names: tuple[str, ...]
     _folders: tuple[str, ...]  # what `export` calls each class
-    _like: Data  # the seeds' data, without its rows
 
     @property
     def broken(self) -> int:
@@ -57,29 +55,30 @@ class Suite(Result):
     def save(self, path: str | PathLike[str], *, force: bool = False) -> None:
         """Write the failures as an NPZ file, which is itself valid data."""
         with staged(vacant(Path(path), force, files_of(self), arrays.is_suite)) as scratch:
-            arrays.write_npz(scratch, self._found.failures | arrays.description(self._like))
+            arrays.write_npz(scratch, self._saved)
 
     def export(self, folder: str | PathLike[str], *, force: bool = False) -> None:
         """Write each failure as PNG or WAV, in a folder per true class, which is itself valid data."""
-        exportable(self._kind, self.x.dtype, self.y.ndim > 1)
+        exportable(str(self._saved["kind"]), self.x.dtype, self.y.ndim > 1)
         target = export_folder(Path(folder), force, files_of(self))
         earlier = [file for file in target.glob("*/*") if EXPORTED.fullmatch(file.name)]
         with staged(target) as scratch:
             for x, y, predicted, source in zip(self.x, self.y, self.predicted, self.source, strict=True):
                 file = scratch / self._folders[y] / f"row{source}_as_{predicted}"
                 file.parent.mkdir(parents=True, exist_ok=True)
-                if self._kind == "image":
+                if str(self._saved["kind"]) == "image":
                     images.picture(x).save(file.with_suffix(".png"))
                 else:  # as floats: 16 bits could round a failure away
-                    require("soundfile", "audio").write(file.with_suffix(".wav"), x, self._like.sample_rate, "FLOAT")
+                    require("soundfile", "audio").write(
+                        file.with_suffix(".wav"), x, int(self._saved["sample_rate"]), "FLOAT"
+                    )
             stale = [file for file in earlier if not (scratch / file.relative_to(target)).exists()]
         for file in stale:
             file.unlink()
 
     def to_data(self) -> Data:
         """The failures as labelled data."""
-        data = Data(self.x, self.y, sample_rate=self._like.sample_rate)
-        return revised(data, seeds=self.source, name="failures", columns=self._like.origin.columns)
+        return revised(arrays.described(self._saved, "x", "y"), name="failures")
 
     def _fields(self) -> Json:
         return {
@@ -91,6 +90,7 @@ class Suite(Result):
             "broken_interval": interval(self.broken, self.seeds),
             "failures": self.failures,
             "queries": self.queries,
+            "untested": self._found.untested,
             "failing_iterations": self._found.total("failing_iterations"),
             "transformed_failures": len(self._found.transformed["x"]),
             "synthesized": self.synthesized,
@@ -100,7 +100,7 @@ class Suite(Result):
     def summary(self) -> Summary:
         def named(values: np.ndarray) -> list[object]:
             if values.ndim == 1:
-                return [self._names[value] for value in values]
+                return [self._names[value] if value >= 0 else NO_ANSWER for value in values]
             return (values[:, 0] if values.shape[1] == 1 else values).tolist()
 
         columns = self.source.tolist(), named(self.y), named(self.predicted), self.distance.tolist()
@@ -152,12 +152,17 @@ def exportable(kind: str, dtype: np.dtype, regression: bool) -> None:
         )
 
 
+def saved(subject: Subject, failures: Arrays) -> Arrays:
+    """Failures as they are stored: with their seeds' places in the data, and all that is needed to read them back."""
+    return failures | {"source": subject.index[failures["source"]]} | arrays.description(subject)
+
+
 def suite_of(subject: Subject, found: Found) -> Suite:
-    like = Data(subject.network.sample[:0], subject.y[:0], sample_rate=subject.data.sample_rate)
     # A folder named by a number is read as the class of that name, if the model has one, and else by its place.
     known = subject.network.model.classes
     numbered = known and all(str(name).isdecimal() for name in known)
-    failures: dict[str, Any] = found.failures
+    stored = saved(subject, found.failures)
+    failures: Json = {key: stored[key] for key in found.failures}
     return Suite(
         **failures,
         seeds=len(found.rows),
@@ -165,8 +170,7 @@ def suite_of(subject: Subject, found: Found) -> Suite:
         synthesized=found.synthesized,
         fitness=tuple(found.per_seed["fitness"].mean(0).tolist()) if "fitness" in found.per_seed else (),
         _found=found,
-        _kind=subject.network.space.kind,
+        _saved=stored,
         _names=subject.names,
         _folders=subject.names if numbered else tuple(map(str, range(len(subject.names)))),
-        _like=revised(like, columns=subject.data.origin.columns),
     )

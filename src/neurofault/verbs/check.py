@@ -73,26 +73,25 @@ def check(
     if before:
         distance, seeds = before.distance if distance is None else distance, seeds or before.wanted
     # A run folder may name a user's own generator, but it never makes us run a file.
-    searcher = generator_of(
-        generator or (before.generator if before and before.generator in GENERATORS else "rivals"), {}
-    )
+    generator = generator or (before.generator if before and before.generator in GENERATORS else None)
+    searcher = None if generator is None else generator_of(generator, {})
     ranker = None if localizer is None else localizer_of(localizer, {})
     with opened(model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler)) as run:
         plan, budget = Plan.of(run.subject, ranker, searcher, seeds, min_accuracy is not None), run.budget(distance)
-        run.subject = run.subject.take(np.arange(plan.rows))
+        run.subject = run.subject.take(run.subject.spread(np.arange(len(run.subject)), plan.rows))
         if plan.savings:
             run.subject.notes.append(f"To save time with this model, {'; '.join(plan.savings)}.")
         if before:
-            before.require_same(run.subject, budget.distance, searcher.name)
-        own = {"localizer": plan.localizer.name, "generator": searcher.name, "distance": budget.distance}
+            before.require_same(run.subject, budget.distance, plan.generator.name)
+        own = {"localizer": plan.localizer.name, "generator": plan.generator.name, "distance": budget.distance}
         limits = {"repair": repair, "min_accuracy": min_accuracy, "max_broken": max_broken}
         own |= {"baseline": before.path} if before else {}
         subject = run.begin(own | {"seeds": plan.seeds, "top": top} | limits, not isinstance(searcher, OwnGenerator))
         ranking, (found, suite) = _localize(run, plan.localizer, top, bool(ranker)), _generate(run, plan, budget)
         mended, patch = _repair(run, budget) if repair else (None, None)
 
-        held = [] if min_accuracy is None else [conditions.min_accuracy(subject.evaluation.passed, min_accuracy)]
-        held += [] if max_broken is None else [conditions.max_broken(suite.broken, suite.seeds, max_broken)]
+        held = [] if min_accuracy is None else [conditions.accuracy_of(subject, min_accuracy)]
+        held += [] if max_broken is None else [conditions.max_broken(subject, found, max_broken)]
         rows = baselines.record(subject, found)
         changes = before.changes(rows) if before else None
         arrays = run_arrays(subject, ranking, found, changes) | {"rows": rows}
@@ -118,7 +117,7 @@ def _localize(run: Run, method: LocalizerMethod, top: int, asked: bool) -> Ranki
 
 
 def _generate(run: Run, plan: Plan, budget: Budget) -> tuple[Found, Suite]:
-    started, found = time.perf_counter(), driver.generate(run.subject, plan.generator, budget, plan.seeds)
+    started, found = time.perf_counter(), driver.generate(run.subject, plan.generator, budget, plan.seeds, spread=True)
     settings = {"method": found.method, **vars(budget), "seeds": plan.seeds, "options": plan.generator}
     return found, run.stamp(suite_of(run.subject, found), settings, started)
 

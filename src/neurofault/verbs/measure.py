@@ -29,6 +29,7 @@ from neurofault.results.comparison import Comparison
 from neurofault.results.inspection import Inspection
 from neurofault.results.plan import affordable_rows
 from neurofault.results.robustness import Robustness
+from neurofault.results.suite import Suite
 from neurofault.verbs.methods import generator_of
 from neurofault.verbs.run import DataLike, File, ModelLike, RunOptions, open_data, opened
 
@@ -53,10 +54,10 @@ def inspect(
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         rows = affordable_rows(run.subject)
         if rows < len(run.subject):
-            run.subject.notes.append(f"To save time with this model, only the first {rows:,} rows were used.")
-            run.subject = run.subject.take(np.arange(rows))
+            run.subject.notes.append(f"To save time with this model, only {rows:,} rows were used.")
+            run.subject = run.subject.take(run.subject.spread(np.arange(len(run.subject)), rows))
         run.subject.notes.extend(inspection.hints(run.subject))
-        return run.stamp(inspection.of_network(run.subject.network))
+        return run.stamp(inspection.of_network(run.subject.network, run.subject.data.origin.guesses))
 
 
 def coverage(
@@ -88,7 +89,11 @@ def coverage(
     at_least("threshold", threshold, -1e30)
     profile = load_data(profile, split="train") if isinstance(profile, str | PathLike) else profile
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
-        run.subject, training = (run.subject, None) if profile is None else beside(run.subject, open_data(profile))
+        run.subject, training = (
+            (run.subject, None)
+            if profile is None
+            else beside(run.subject, open_data(profile, run.subject.network.model))
+        )
         own = {"criterion": names, "profile": training and training.data.origin.name, "threshold": threshold}
         run.begin(own | {"scaled": scaled, "sections": sections, "top": top})
         ranges = None if training is None else criteria.Profile.of(criteria.stream(training, np.arange(len(training))))
@@ -214,7 +219,10 @@ def shapley(
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         subject, network = run.subject, run.subject.network
         rows, changed = getattr(perturbed, "source", np.arange(len(subject))), getattr(perturbed, "x", perturbed)
-        stored = np.asarray(Data(changed, np.zeros(len(changed))).x)
+        other = Data(changed, np.zeros(len(changed)))
+        stored = np.asarray(
+            open_data(other, None if isinstance(perturbed, Suite) else network.model).x[np.arange(len(other))]
+        )
         if (
             stored.shape != (len(rows), *network.space.shape)
             or not len(rows)

@@ -38,11 +38,11 @@ def repair(
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         subject, network, budget = run.subject, run.subject.network, run.budget(distance)
         focus = Focus.of(subject, only_class, confusion)
-        other = None if holdout is None else open_data(holdout)
+        other = None if holdout is None else open_data(holdout, network.model)
         own: Json = {"method": method, "distance": budget.distance if settings.against_perturbation else distance}
         own |= {"class": only_class, "confusion": confusion, "max_drop": max_drop}
         run.begin(own | {"holdout": other, "options": settings})
-        sides = scoring.sides(subject, focus) if other is None else beside(subject, other)
+        sides = scoring.sides(subject, focus) if other is None else scoring.apart(*beside(subject, other))
         if distance is not None and not settings.against_perturbation:
             sides = scoring.with_failures(sides[0], budget), scoring.with_failures(sides[1], budget)
         result, patch = scoring.run(Request(sides[0], focus, budget, max_drop), sides[1], settings)

@@ -16,6 +16,7 @@ from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
 from neurofault.base.result import Result
 from neurofault.core import Data, Model, Subject
+from neurofault.formats.data import images
 from neurofault.formats.data.load import as_data
 from neurofault.formats.models.load import as_model
 from neurofault.generators.judge import Budget
@@ -31,8 +32,10 @@ R = TypeVar("R", bound=Result)
 log = logging.getLogger("neurofault")
 
 
-def open_data(data: DataLike) -> Data:
-    return data.to_data() if isinstance(data, Suite) else as_data(data)
+def open_data(data: DataLike, model: Model | None = None) -> Data:
+    """With a model, images go through its own processor."""
+    data = data.to_data() if isinstance(data, Suite) else as_data(data)
+    return data if model is None else images.fitted(data, model)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,8 @@ class Run:
 @contextmanager
 def opened(model: ModelLike, data: DataLike, options: RunOptions) -> Iterator[Run]:
     with ExitStack() as stack:
-        given = as_model(model), open_data(data)
-        subject = attach(*given, seed=options.seed, device=options.device, batch_size=options.batch_size)
+        model = as_model(model)
+        subject = attach(
+            model, open_data(data, model), seed=options.seed, device=options.device, batch_size=options.batch_size
+        )
         yield Run(stack.enter_context(subject), options, stack, time.perf_counter(), {})

@@ -14,11 +14,13 @@ import numpy as np
 from neurofault.base.errors import InputError, listing, reading
 from neurofault.base.files import Ours
 from neurofault.base.limits import within
-from neurofault.core import Columns, Data, Guess, revised
+from neurofault.base.result import Json
+from neurofault.core import Arrays, Columns, Data, Guess, Subject, revised
 
 FAILURES = "failures.npz"
 PAIRS = [("x", "y"), ("images", "labels"), ("inputs", "labels"), ("inputs", "targets"), ("features", "labels")]
 PAIRS += [("data", "labels"), ("data", "target"), ("x", "labels"), ("arr_0", "arr_1")]
+COLUMNS = [f"column_{item.name}" for item in fields(Columns)]
 
 
 def _pairs(split: str) -> list[tuple[str, str]]:
@@ -94,14 +96,19 @@ def read(path: Path, split: str, labels: Path | None, label: str | None) -> Data
     with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
         keys = [name[:-4] for name in archive.namelist()]
     pair, guess = _chosen(path, keys, split, label)
-    columns = [f"column_{item.name}" for item in fields(Columns)]
-    found = read_npz(path, [*pair, "classes", "source", "sample_rate", *columns])
+    found = read_npz(path, [*pair, "classes", "source", "sample_rate", "kind", "max_value", *COLUMNS])
     with reading(path, "NPZ"):
-        data = Data(found[pair[0]], found[pair[1]], classes=found["classes"].tolist() if "classes" in found else None)
-        data.sample_rate = int(found["sample_rate"]) if "sample_rate" in found else None
-        seeds = found["source"] if found.get("source", np.empty(())).shape == (len(data),) else None
-        table = Columns(*(found[key] for key in columns)) if columns[0] in found else None
-    return revised(data, files=(path,), seeds=seeds, columns=table, guesses=(guess,))
+        return revised(described(found, *pair), files=(path,), guesses=(guess,))
+
+
+def described(found: Mapping[str, np.ndarray], x: str, y: str) -> Data:
+    """The inputs and labels under these keys, read as the other arrays say."""
+    data = Data(found[x], found[y], classes=found["classes"].tolist() if "classes" in found else None)
+    data.sample_rate = int(found["sample_rate"]) if "sample_rate" in found else None
+    seeds = found["source"] if found.get("source", np.empty(())).shape == (len(data),) else None
+    said = {key: found[key].item() for key in ("kind", "max_value") if key in found and seeds is not None}
+    table = Columns(*(found[key] for key in COLUMNS)) if COLUMNS[0] in found else None
+    return revised(data, seeds=seeds, columns=table, **said)
 
 
 def _chosen(path: Path, keys: list[str], split: str, label: str | None) -> tuple[tuple[str, str], Guess]:
@@ -143,11 +150,16 @@ def _labels_beside(path: Path) -> Path:
     raise InputError(f"{path} holds inputs alone. Name the NPY file of their labels with --labels.")
 
 
-def description(data: Data) -> dict[str, np.ndarray]:
-    """What an NPZ must hold besides `x` and `y` to be read back as data of this kind."""
-    columns = data.origin.columns
-    extra = {} if columns is None else {f"column_{key}": value for key, value in asdict(columns).items()}
-    return extra if data.sample_rate is None else extra | {"sample_rate": np.array(data.sample_rate)}
+def description(subject: Subject) -> Arrays:
+    """What an NPZ must hold besides `x` and `y`, to be read back as the subject's data was read."""
+    data, space = subject.data, subject.network.space
+    found: Json = {"kind": space.kind, "max_value": space.max_value or 0, "sample_rate": data.sample_rate}
+    found |= {
+        f"column_{key}": value for key, value in (asdict(data.origin.columns) if data.origin.columns else {}).items()
+    }
+    if subject.network.task.has_classes and subject.names != tuple(map(str, range(len(subject.names)))):
+        found["classes"] = subject.names
+    return {key: np.array(value) for key, value in found.items() if value is not None}
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray], compress: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import numpy as np
 
 from neurofault.base.errors import reading, require
 from neurofault.base.limits import within
-from neurofault.core import Files, Guess, Model
+from neurofault.core import Data, Files, Guess, Model
 
 # The endings of soundfile's formats. They are spelled out, so that audio is recognised without the extra too.
 SUFFIXES = {".wav", ".wave", ".w64", ".rf64", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc"}
@@ -76,3 +77,16 @@ class Clips(Files):
                     wave = soxr.resample(wave, file.samplerate, self.sample_rate).clip(-1, 1)  # it can overshoot
             out[place, : len(wave)] = wave[: self.samples]
         return out
+
+
+def resampled(data: Data, rate: int | None) -> Data:
+    """Waveforms in an array, at another rate. An array that has no rate of its own is only marked with this one."""
+    own, data = data.sample_rate, copy.copy(data)
+    data.sample_rate = rate or own
+    if own and rate and own != rate and isinstance(data.x, np.ndarray):
+        from scipy.signal import resample_poly
+
+        within("DECODED_BYTES", 4 * data.x.size * rate // own, "The resampled audio")
+        waves = resample_poly(data.x.astype(np.float32), rate, own, axis=1 + int(np.argmax(data.x.shape[1:])))
+        data.x = waves.clip(data.x.min(), data.x.max()).astype(data.x.dtype)  # the filter can overshoot
+    return data

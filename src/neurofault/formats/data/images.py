@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from neurofault.base.errors import InputError, reading
+from neurofault.base.errors import InputError, choose, reading
 from neurofault.base.limits import within
 from neurofault.core import Data, Files, Guess, Model, revised
 from neurofault.reading.scale import kind_of
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 USUAL_SIZE = (224, 224)
 EXPORTED = re.compile(r"row\d+_as_.+\.png")  # a saved failure: it is the model's input, and is never cropped again
 
@@ -132,6 +132,8 @@ class Resized(Files):
     size: tuple[int, int]
     channels: int
     processor: Processor | None = None
+    crop: float = 1.0
+    squeeze: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -149,7 +151,7 @@ class Resized(Files):
         return digest.hexdigest()
 
     def fingerprint(self) -> str:
-        return repr((self._digest, self.array.shape, self.shape, self.processor))
+        return repr((self._digest, self.array.shape, self.shape, self.processor, self.crop, self.squeeze))
 
     def forms(self, model: Model) -> list[Resized]:
         return [self]
@@ -158,7 +160,8 @@ class Resized(Files):
         out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for place, row in enumerate(rows):
             pixels = _channels_last(self.array[row])
-            out[place] = _resize(self.processor(pixels.astype(np.uint8)) if self.processor else pixels, self.size)
+            pixels = self.processor(pixels.astype(np.uint8)) if self.processor else pixels
+            out[place] = _resize(pixels, self.size, self.crop, self.squeeze)
         return out
 
 
@@ -178,6 +181,22 @@ def resized(data: Data, size: int | tuple[int, int]) -> Data:
     return data if tuple(now) == size else _holding(data, Resized(data.x, size, channels))
 
 
+def framed(data: Data, crop: float | None, resize: str | None) -> Data:
+    """Images of which only a share about the middle is kept, or which are squeezed to their size and not cropped."""
+    if crop is None and resize is None:
+        return data
+    choose(dict.fromkeys(("crop", "squeeze")), resize or "crop", "--resize")
+    if kind_of(data) != "image" or not 0 < (1 if crop is None else crop) <= 1:
+        raise InputError(
+            "--crop and --resize are for images, and --crop is a share above 0 and at most 1, such as 0.875."
+        )
+    x = data.x
+    if isinstance(x, np.ndarray):
+        height, width, channels = _channels_last(x[0]).shape
+        x = Resized(x, (height, width), channels)
+    return _holding(data, replace(cast(Any, x), crop=crop or 1.0, squeeze=resize == "squeeze"))
+
+
 def fitted(data: Data, model: Model) -> Data:
     """The data as this model's users feed it, with a doubtful guess where it cannot be. Call it before fitting."""
     processor, x = model.origin.processor, data.x
@@ -195,6 +214,8 @@ def fitted(data: Data, model: Model) -> Data:
         )
     if processor is None or kind_of(data) != "image":
         return data
+    if getattr(x, "crop", 1) != 1 or getattr(x, "squeeze", False):
+        raise InputError("The model's own image processor resizes and crops the images. Leave out --crop and --resize.")
     if isinstance(array, np.ndarray):
         shape = _channels_last(array[0]).shape
         trial = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)

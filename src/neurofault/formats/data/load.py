@@ -11,7 +11,7 @@ from neurofault.base.errors import InputError, choose, listing, reading
 from neurofault.base.limits import existing
 from neurofault.base.options import at_least
 from neurofault.core import Data, Guess, head, revised
-from neurofault.formats.data import arrays, cells, cifar, downloads, folders, idx, loaders, media, tables
+from neurofault.formats.data import arrays, audio, cells, cifar, downloads, folders, idx, images, loaders, media, tables
 
 
 def load_data(
@@ -28,6 +28,10 @@ def load_data(
     size: int | tuple[int, int] | None = None,
     sample_rate: int | None = None,
     seconds: float | None = None,
+    crop: float | None = None,
+    resize: str | None = None,
+    kind: str | None = None,
+    max_value: int | None = None,
 ) -> Data:
     """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
 
@@ -37,6 +41,8 @@ def load_data(
     sheet: of a workbook, by name. encoding: of a CSV; UTF-8 by default.
     freeze, drop: a table's columns that never change, and those that are not inputs.
     size: of decoded images. sample_rate, seconds: of decoded audio. Each defaults to what the model takes.
+    crop: the share of a resized image's sides that is kept. resize: "crop" keeps its aspect ratio, "squeeze" does not.
+    kind, max_value: as for `Data`.
     """
     at_least("limit", limit, 1)
     at_least("sample_rate", sample_rate, 1)
@@ -46,7 +52,9 @@ def load_data(
     if isinstance(name, Dataset | DataLoader):
         root = getattr(getattr(name, "dataset", name), "root", None)  # as torchvision's sets have
         roots = (Path(root).absolute(),) if isinstance(root, str | Path) else ()
-        return revised(loaders.read(name, limit, label), files=roots)
+        return _decoded(
+            revised(loaders.read(name, limit, label), files=roots), size, crop, resize, sample_rate, kind, max_value
+        )
     path, guesses = Path(name).expanduser(), []
     choices = cells.Choices(None if label is None else str(label), sheet, encoding)
     decoding = media.Decoding((size, size) if isinstance(size, int) else size, sample_rate, seconds)
@@ -84,11 +92,27 @@ def load_data(
     if label_file and path.suffix.lower() in (*cells.SUFFIXES, ".npz", ".bin", ".tgz"):
         sentence = f"{path} holds its own labels, so {label_file} was not read."
         guesses.append(Guess("labels", sentence, "--label", doubtful=True))
-    data.sample_rate = data.sample_rate or sample_rate
+    data = _decoded(data, size, crop, resize, sample_rate, kind, max_value)
     # Of a folder that merely holds some arrays, the rest is no input.
     named = [None if of_arrays else path, label_file, *data.origin.files, *getattr(data.x, "files", ())]
     files = tuple(file.absolute() for file in named if file)
     return head(revised(data, name=str(name), files=files, guesses=(*guesses, *data.origin.guesses)), limit)
+
+
+def _decoded(
+    data: Data,
+    size: Any,
+    crop: float | None,
+    resize: str | None,
+    rate: int | None,
+    kind: str | None,
+    max_value: int | None,
+) -> Data:
+    given = {name: value for name, value in (("kind", kind), ("max_value", max_value)) if value is not None}
+    data = audio.resampled(revised(data, **given), rate)
+    if data.origin.seeds is not None:  # saved failures are the model's inputs already
+        return data
+    return images.framed(data if size is None else images.resized(data, size), crop, resize)
 
 
 def _among(path: Path, files: list[Path]) -> list[Guess]:

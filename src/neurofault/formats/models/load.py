@@ -36,6 +36,10 @@ def load_model(
     output: int | str | None = None,
     tolerance: float | None = None,
     input_shape: Sequence[int] | None = None,
+    channels: str | None = None,
+    transpose: bool | None = None,
+    invert: bool | None = None,
+    columns: Sequence[str] | None = None,
 ) -> Model:
     """A model from a file, `file.py:name` with `weights`, a Hugging Face folder, or `hf:name`.
 
@@ -46,6 +50,7 @@ def load_model(
     model = _read(str(name), None if weights is None else Path(weights).expanduser(), weights_key, trust)
     given: dict[str, Any] = {"bounds": bounds, "mean": mean, "std": std, "classes": classes, "output": output}
     given |= {"tolerance": tolerance, "input_shape": input_shape}
+    given |= {"channels": channels, "transpose": transpose, "invert": invert, "columns": columns}
     origin = replace(model.origin, name=str(name))
     model = replace(model, origin=origin, **{key: value for key, value in given.items() if value is not None})
     return _with_bounds(model)

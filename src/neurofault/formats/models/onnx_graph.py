@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from neurofault.base.errors import InputError
 from neurofault.formats.models import onnx_runtime, rebatch
 from neurofault.formats.models.onnx_nodes import CURE, Node, read_nodes
+from neurofault.formats.models.onnx_operators import NOT_WEIGHTS, OPERATORS
 from neurofault.formats.models.onnx_operators.shapes import target_shape
 from neurofault.formats.models.onnx_operators.values import UnsupportedError, numbers
 from neurofault.formats.models.onnx_tensors import DTYPES, stored, strip, to_torch

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args, get_origin
 
 from neurofault.base.errors import InputError, require
+from neurofault.formats.models.onnx_operators import OPERATORS, OUTPUTS
 from neurofault.formats.models.onnx_tensors import DTYPES, stored, to_torch
 
 DOMAINS = ("", "ai.onnx")

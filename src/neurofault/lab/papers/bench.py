@@ -164,7 +164,8 @@ class Bench:
             return load_model(local[0], weights=weights), specimen.file
         if specimen.hub:
             try:
-                return load_model(f"hf:{specimen.hub}"), f"hf:{specimen.hub}"
+                model = load_model(f"hf:{specimen.hub}")  # the photos are resized already, and so are their examples
+                return replace(model, origin=replace(model.origin, processor=None)), f"hf:{specimen.hub}"
             except InputError as error:
                 raise Unavailable(
                     f"hf:{specimen.hub} could not be loaded; `neurofault inspect hf:{specimen.hub}` says why"

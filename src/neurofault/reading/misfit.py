@@ -1,0 +1,59 @@
+"""Says why a model accepts no arrangement of the data."""
+
+import re
+import shlex
+
+from neurofault.base.errors import InputError, brief, listing
+from neurofault.core import Data, Model, Space
+
+IDENTIFIER = re.compile(r"(?i)(.*[ _])?(id|index|row|no|number|unnamed.*)")
+
+
+def not_scores(shape: tuple[int, ...]) -> InputError:
+    kinds = {3: "a detection or sequence model", 4: "a segmentation model"}
+    what = f" That is the output of {kinds[len(shape)]}, which neurofault cannot judge." if len(shape) in kinds else ""
+    return InputError(
+        f"The model runs, but 2 inputs gave an output of shape {shape}, not (2, classes).{what} Give a model with one "
+        "row of scores for each input, such as its classifier alone, or wrap it in a module that pools its output."
+    )
+
+
+def refusal(model: Model, data: Data, space: Space, errors: list[Exception]) -> InputError:
+    """`errors` are what the model raised for each arrangement that was tried, the likeliest first."""
+    if own := [error for error in errors if isinstance(error, InputError)]:
+        return own[0]
+    first = next((tuple(tensor.shape) for tensor in model.module.parameters() if tensor.ndim > 1), None)
+    wanted = None if model.input_shape is None else tuple(model.input_shape)
+    width = wanted[-1] if wanted and len(wanted) == 1 else first[1] if first and len(first) == 2 else None
+    if (columns := data.origin.columns) and width and width != len(columns.names):
+        counts = (
+            f"The data has {len(columns.names)} columns of inputs ({listing(columns.names.tolist(), 12)}), and "
+            f"the model takes {width}."
+        )
+        if width > len(columns.names):
+            return InputError(f"{counts} Add the missing columns, encoded as they were in training.")
+        counting = columns.whole & (columns.high - columns.low + 1 == data.x.shape[0])
+        likely = [
+            name
+            for name, counts_up in zip(columns.names, counting, strict=True)
+            if counts_up or IDENTIFIER.fullmatch(name)
+        ]
+        example = f", as in --drop {shlex.quote(','.join(likely))}" if likely else ""
+        return InputError(f"{counts} Leave out the others with --drop{example}.")
+    found = f"The data's inputs have shape {space.shape}, but the model "
+    resize = " For images, --size resizes them." if space.kind == "image" else ""
+    resize = " For audio, --seconds and --sample-rate set their length." if space.kind == "audio" else resize
+    if not errors:
+        return InputError(f"{found}takes {wanted}. Give data of the shape that it was trained on.{resize}")
+    said = f"{type(errors[0]).__name__}: {brief(errors[0])}"
+    if isinstance(errors[0], TypeError) and "argument" in said:
+        return InputError(f"The model cannot be called with one tensor ({said}). Wrap it in a module that can.")
+    if not re.search(r"(?i)shape|size|dimension|channel|\dD|features", said):
+        return InputError(
+            f"The model failed on the data's inputs of shape {space.shape}, with {said}. Correct its code."
+        )
+    weights = f"; its first weights have shape {first}" if first else ""
+    return InputError(
+        f"{found}accepts no arrangement of them{weights} ({said}). Give data of the shape that it was "
+        f"trained on.{resize}"
+    )
