@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,7 +16,8 @@ from neurofault.neurons import ops
 from neurofault.neurons.layers import Layer
 
 DAMPING = 0.02  # as a share of the total variance; a refit would overfit in directions that the inputs hardly take
-PATCHES = 2048
+MOMENTUM, MEMORY = 0.6, 0.8  # a refit has only 4 to 60 steps, so both running means must be short
+PATCHES = 2048  # inputs of a neuron from which its metric is estimated: as many as the widest layer has weights
 WIDEST = 2048  # a layer with more inputs per neuron is only rescaled: whitening costs their cube
 
 
@@ -150,18 +152,27 @@ def descend(
 ) -> None:
     """Lowers a loss by changing the edits' offsets. `loss(offsets, step)` returns their gradients, flattened.
 
-    This is Adam in the layer's metric, with one step size per neuron, so that a neuron that never fires moves as fast
-    as any other, and with a rate that falls to 0.
+    This is the library's SGD with momentum, in the layer's metric and at a rate that falls to 0. Each neuron's step is
+    divided by the recent size of its own gradient, so that one that never fires moves as fast as any other. Adam
+    divides each weight's step instead, which undoes the metric, and ranked fewer planted faults first.
     """
-    means = [[torch.zeros_like(offset) for offset in edit.offsets] for edit in edits]
+    moves = [[torch.zeros_like(offset) for offset in edit.offsets] for edit in edits]
     powers = [torch.zeros_like(edit.offsets[0][:, :1]) for edit in edits]
+    optimizer = torch.optim.SGD([move for own in moves for move in own], rate * (1 - MOMENTUM), MOMENTUM)
+    schedule = torch.optim.lr_scheduler.LambdaLR(  # both running means start at 0, which their divisors make up for
+        optimizer, lambda n: (1 - n / steps) * math.sqrt(1 - MEMORY ** (n + 1)) / (1 - MOMENTUM ** (n + 1))
+    )
     for step in range(steps):
         with torch.enable_grad():
             slopes = iter(loss([[offset.detach().requires_grad_() for offset in edit.offsets] for edit in edits], step))
-        size = rate * (1 - step / steps) * math.sqrt(1 - 0.8 ** (step + 1)) / (1 - 0.6 ** (step + 1))
-        for edit, mean, power in zip(edits, means, powers, strict=True):
-            own = [edit.metric.apply(slot, next(slopes).nan_to_num(0, 0, 0)) for slot in range(len(mean))]
-            power.lerp_(torch.cat(own, 1).square().sum(1, keepdim=True), 0.2)
-            for slot, slope in enumerate(own):
-                move = mean[slot].lerp_(slope, 0.4) / power.sqrt().clamp_min(1e-18)
-                edit.offsets[slot] = edit.offsets[slot] - size * edit.metric.apply(slot, move)
+        for edit, own, power in zip(edits, moves, powers, strict=True):
+            for slot, move in enumerate(own):
+                move.zero_().grad = edit.metric.apply(slot, next(slopes).nan_to_num(0, 0, 0))
+            power.lerp_(
+                torch.cat([cast(Tensor, move.grad) for move in own], 1).square().sum(1, keepdim=True), 1 - MEMORY
+            )
+        optimizer.step()
+        schedule.step()
+        for edit, own, power in zip(edits, moves, powers, strict=True):
+            scale = power.sqrt().clamp_min(1e-18)
+            edit.offsets = [edit.offsets[n] + edit.metric.apply(n, move / scale) for n, move in enumerate(own)]
