@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.figures import Figure, Table
 
 NAMES = (
+    "causes",
     "faults",
     "ablation",
     "backdoors",

@@ -1,6 +1,7 @@
 from .architectures.mel import LogMel as LogMel
 from .base.errors import InputError as InputError
 from .core.data import Data as Data
+from .core.finding import Finding as Finding
 from .core.model import Model as Model
 from .formats.data.load import load_data as load_data
 from .formats.models.load import load_model as load_model
@@ -19,6 +20,7 @@ from .metrics.coverage import Coverage as Coverage
 from .metrics.shapley import ShapleyValues as ShapleyValues
 from .results.check import Check as Check
 from .results.comparison import Comparison as Comparison
+from .results.diagnosis import Diagnosis as Diagnosis
 from .results.inspection import Inspection as Inspection
 from .results.repair import Repair as Repair
 from .results.replay import Replay as Replay
@@ -27,6 +29,7 @@ from .results.suite import Suite as Suite
 from .verbs.check import check as check
 from .verbs.check import rebuild_report as rebuild_report
 from .verbs.check import replay as replay
+from .verbs.diagnose import diagnose as diagnose
 from .verbs.measure import compare as compare
 from .verbs.measure import coverage as coverage
 from .verbs.measure import inspect as inspect

@@ -1,7 +1,7 @@
 """Settings of methods: frozen dataclasses whose fields also become command-line flags. Free of torch."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, TypeVar
 
@@ -19,6 +19,12 @@ def flag(name: str) -> str:
 def at_least(name: str, value: float | None, least: float) -> None:
     if value is not None and not (math.isfinite(value) and value >= least):
         raise InputError(f"{flag(name)} is {value}. Give a number of at least {least:g}.")
+
+
+def names_in(given: str | Sequence[str], known: Iterable[str], what: str) -> list[str]:
+    """Names from a list or a text with commas, each once."""
+    names = given.split(",") if isinstance(given, str) else given or [""]
+    return list(dict.fromkeys(choose({name: name for name in known}, name.strip().lower(), what) for name in names))
 
 
 def share(name: str, value: float | None) -> None:

@@ -35,3 +35,10 @@ def mann_whitney(
 
     test = mannwhitneyu(first, second, alternative=alternative)
     return 1.0 if math.isnan(test.pvalue) else float(test.pvalue), float(test.statistic) / (len(first) * len(second))
+
+
+def share_test(hits: int, total: int, other_hits: int, other_total: int) -> float:
+    """The chance that the first share would be so far above the other if both were alike (Fisher's exact test)."""
+    from scipy.stats import hypergeom
+
+    return float(hypergeom.sf(hits - 1, total + other_total, hits + other_hits, total))

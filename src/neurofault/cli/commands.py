@@ -34,7 +34,7 @@ def _inputs(command: str, options: Options) -> tuple[nf.Model, nf.Data | None]:
     if "peers" in options:
         options["peers"] = [nf.load_model(peer, **second) for peer in options["peers"]]
     alike = {key: value for key, value in of_data.items() if key not in ("split", "limit", "labels")}
-    splits = {"holdout": "test", "profile": options.pop("profile_split", "train")}
+    splits = {"holdout": "test", "train": "train", "profile": options.pop("profile_split", "train")}
     for key in splits.keys() & options.keys():
         options[key] = nf.load_data(options[key], split=splits[key], **alike)
     if "baseline" in options:
@@ -60,8 +60,10 @@ def show(result: Result, written: list[str]) -> None:
     sentences, rows = summary.sentences, summary.rows
     terminal.say(opening(result, summary), "bold")
     terminal.say(result.notes, "yellow", error=True)
-    if isinstance(result, nf.Check):
-        terminal.say([*sentences, *written, f"Next: {result.to_dict()['next_command']}"])
+    if isinstance(result, nf.Check | nf.Diagnosis):
+        terminal.say(
+            [*sentences, *written, *([] if result.findings else [f"Next: {result.to_dict()['next_command']}"])]
+        )
         return
     if isinstance(result, nf.Ranking):
         rows = [

@@ -166,9 +166,13 @@ def gate(parser: Parser, default: str) -> None:
     parser.add_argument("--markdown", metavar="FILE", help="write a summary for a pull request")
 
 
-def methods(parser: Parser, table: Mapping[str, type[Method]], own: str = ". file.py:name runs your own") -> None:
+def methods(
+    parser: Parser,
+    table: Mapping[str, type[Method]],
+    default: str = "the first is the default, and file.py:name runs your own",
+) -> None:
     """--method, and a flag for each setting of each method in the table."""
-    parser.add_argument("--method", help=f"{', '.join(table)}; the first is the default" + own)
+    parser.add_argument("--method", help=f"{', '.join(table)}; {default}")
     parser.epilog = "methods:\n" + "\n".join(f"  {name:<11} {row.__doc__}" for name, row in table.items())
     users: dict[str, list[tuple[str, Any]]] = {}
     for name, row in table.items():

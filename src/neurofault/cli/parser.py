@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from neurofault.cli import flags, lab
 from neurofault.cli.flags import Parser, listed, number
+from neurofault.diagnoses.table import CAUSES
 from neurofault.generators.table import CRITERIA, GENERATORS
 from neurofault.localizers.table import LOCALIZERS
 from neurofault.repairs.table import REPAIRS
@@ -12,6 +13,7 @@ from neurofault.repairs.table import REPAIRS
 def _check(parser: Parser) -> None:
     add = parser.add_argument
     flags.out(parser)
+    _train(parser)
     flags.distance(parser)
     add(
         "--seeds",
@@ -28,6 +30,16 @@ def _check(parser: Parser) -> None:
     add("--baseline", metavar="RUN", help="show what is newly broken and newly fixed since that run")
     add("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
     flags.cluster(parser)
+
+
+def _train(parser: Parser) -> None:
+    parser.add_argument("--train", metavar="DATA", help="the training data, to test for overfit, underfit and leakage")
+
+
+def _diagnose(parser: Parser) -> None:
+    parser.add_argument("--cause", type=listed(str), action="extend", help=f"{', '.join(CAUSES)} (all that apply)")
+    _train(parser)
+    flags.out(parser, about="write the result and its report here")
 
 
 def _localize(parser: Parser) -> None:
@@ -52,7 +64,7 @@ def _generate(parser: Parser) -> None:
 
 
 def _repair(parser: Parser) -> None:
-    flags.methods(parser, REPAIRS, own="")
+    flags.methods(parser, REPAIRS, "by default the cure of the first finding, or else neurons")
     flags.out(parser, "FILE", "write the repaired model here, in the format that it came in")
     parser.add_argument("--holdout", metavar="DATA", help="score on this data, instead of on a third of DATA")
     flags.distance(parser)
@@ -106,8 +118,8 @@ def _compare(parser: Parser) -> None:
 
 def build() -> Parser:
     about = (
-        "Finds the inputs that break a trained network, names the neurons to blame,\n"
-        "repairs them, and gates the next version."
+        "Finds why a trained network is worse than it should be, and which inputs break it.\nThen repairs it, "
+        "and gates the next version."
     )
     parser = flags.Strict(
         prog="neurofault", description=about, epilog="Exit codes: 0 done, 1 a gate failed, 2 bad input."
@@ -123,7 +135,8 @@ def build() -> Parser:
     flags.running(demo)
     for name, summary, own in (
         ("inspect", "show how a model and its data are understood", None),
-        ("check", "everything at once: accuracy, suspicious neurons, failures, the gate and a report", _check),
+        ("check", "everything at once: the causes of mistakes, failures, the gate and a report", _check),
+        ("diagnose", "find why a model is worse than it should be, and what cures it", _diagnose),
         ("localize", "rank neurons by suspicion", _localize),
         ("generate", "find barely changed inputs that the model gets wrong", _generate),
         ("repair", "write a repaired model, scored on held-out data", _repair),

@@ -1,5 +1,6 @@
 """Labels in any usual form, mapped onto the model's outputs."""
 
+import copy
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.base.errors import InputError, listing
-from neurofault.core import Data, Guess, Network, all_labels
+from neurofault.core import Data, Guess, Network, Subject, all_labels
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,21 @@ def _classes(data: Data, count: int, known: Sequence[str] | None) -> Labels:
             sentence = f"The data's class names ({listing(own)}) are not the model's, so classes were matched by place."
             guess = Guess("labels", sentence, "--classes", doubtful=True)
     return Labels(index[inverse][: len(data)], tuple(names), (guess,))
+
+
+def label_texts(subject: Subject) -> list[str]:
+    """For each class, the name under which --classes finds the data's labels of that class."""
+    data, texts = subject.data, [name.split(",")[0] for name in subject.names]
+    values, whole = _flat(all_labels(data)), copy.copy(data)
+    whole.y = all_labels(data)
+    y = _classes(whole, len(texts), subject.network.model.classes).y
+    named = data.classes is not None and values.dtype.kind in "iu" and values.max() < len(data.classes)
+    for label, row in zip(*np.unique(y, return_index=True), strict=True):
+        texts[label] = data.classes[values[row]] if data.classes and named else str(values[row])
+    used = {texts[label] for label in np.unique(y)}
+    for label in np.setdiff1d(np.arange(len(texts)), y):  # a class that the data lacks must not take another's name
+        texts[label] += "?" * (texts[label] in used)
+    return texts
 
 
 def _flat(y: np.ndarray) -> np.ndarray:

@@ -22,21 +22,23 @@ class Request:
 @dataclass(frozen=True)
 class Patch:
     weights: Weights
-    neurons: tuple[Neuron, ...] = ()  # empty when all weights are trained
+    neurons: tuple[Neuron, ...] = ()  # that were refitted
+    what: str = "Training all weights"  # in words; or, without weights, why there is nothing to repair
+    focus: Focus | None = None  # the failures that it is meant to fix, where the repair chose them itself
 
 
 @contextmanager
 def patched(subject: Subject, weights: Weights, known: Evaluation | None = None) -> Iterator[Subject]:
-    """The subject, with its model's parameters pointing at other values meanwhile. None is written to.
+    """The subject, with its model's parameters and buffers pointing at other values meanwhile. None is written to.
 
     `known` is the evaluation under those weights, if the caller has it.
     """
-    parameters = subject.network.parameters
+    parameters = {**subject.network.parameters, **dict(subject.network.model.module.named_buffers())}
     before = {name: parameters[name].data for name in weights}
     try:
         for name, tensor in weights.items():
             parameters[name].data = torch.empty_like(before[name]).copy_(tensor)
-        yield replace(subject, runner=here, given=known if weights else subject.evaluation)
+        yield replace(subject, runner=here, given=known)
     finally:
         for name, data in before.items():
             parameters[name].data = data

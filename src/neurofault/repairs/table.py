@@ -97,8 +97,53 @@ class Finetune(RepairMethod):
         return training.finetune(request, self)
 
 
+@dataclass(frozen=True, kw_only=True)
+class BatchNorm(RepairMethod):
+    """Recomputes the stored means and variances of batch norm layers. No weight changes."""
+
+    needs = "batch norm layers"
+    costs = "one forward pass"
+    choose_for = "stale statistics"
+
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import batch_norm
+
+        return batch_norm.repair(request)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rebalance(RepairMethod):
+    """Shifts the output bias of classes that are answered far too seldom."""
+
+    needs = "classes; a bias in the output layer"
+    costs = "two forward passes"
+    choose_for = "a class that was rare in training"
+
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import rebalance
+
+        return rebalance.repair(request)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Revive(RepairMethod):
+    """Shifts the biases of neurons that never fire, and then trains all weights."""
+
+    needs = "gradients"
+    costs = "36 queries an input"
+    choose_for = "dead neurons"
+
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import revive
+
+        return revive.repair(request)
+
+
 REPAIRS: dict[str, type[RepairMethod]] = {
     "neurons": Neurons,
+    "batch-norm": BatchNorm,
+    "rebalance": Rebalance,
+    "revive": Revive,
     "retrain": Retrain,
     "harden": Harden,
     "finetune": Finetune,

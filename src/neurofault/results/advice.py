@@ -2,45 +2,45 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from neurofault.base.options import flag
+from neurofault.base.options import as_typed, flag
 from neurofault.core import Finding, Step, Subject
+from neurofault.diagnoses.variants import OF_DATA
 from neurofault.generators.driver import Found
-from neurofault.localizers.ranking import Ranking
 from neurofault.runs import identity
 
 
-def _step(subject: Subject, purpose: str, verb: str, **options: str) -> Step:
-    flags = [word for name, value in options.items() for word in (flag(name), value)]
+def step_of(subject: Subject, purpose: str, verb: str, feeding: Mapping[str, Any], **options: str) -> Step:
+    """`feeding` has the options of the model and the data that earlier findings have changed."""
+    flags = [*as_typed(feeding), *(word for name, value in options.items() for word in (flag(name), value))]
     flags += ["--out", _repaired(subject)] if verb == "repair" else []
     given = [f"{name}={value if name == 'distance' else repr(value)}" for name, value in options.items()]
-    return Step(purpose, identity.command(verb, subject, *flags), f"nf.{verb}({', '.join(['model', 'data', *given])})")
-
-
-def findings(subject: Subject, ranking: Ranking | None) -> list[Finding]:
-    if not (ranking and ranking.suspect):
-        return []
-    step = _step(
-        subject, "Refit the suspicious neurons, and score the result on inputs that the repair never saw.", "repair"
+    of_model, of_data = (
+        ", ".join(f"{k}={v!r}" for k, v in feeding.items() if (k in OF_DATA) == own) for own in (False, True)
     )
-    return [
-        Finding("neuron", f"Neuron {ranking.suspect} is behind many of the failures", ranking.suspect.evidence, step)
-    ]
+    inputs = (
+        f"nf.Model(module, {of_model})" if of_model else "model",
+        f"nf.load_data(path, {of_data})" if of_data else "data",
+    )
+    return Step(purpose, identity.command(verb, subject, *flags), f"nf.{verb}({', '.join([*inputs, *given])})")
 
 
 def advise(subject: Subject, findings: Sequence[Finding], found: Found | None) -> tuple[str, Step]:
     """The report's headline, and the next step."""
-    step = partial(_step, subject)
+    if findings:
+        return findings[0].summary, findings[0].step
+
+    def step(purpose: str, verb: str, **options: str) -> Step:
+        return step_of(subject, purpose, verb, {}, **options)
+
     if subject.near_chance:
         purpose = "See how the model and the data were read, before you trust anything else here."
         return "The model does no better than chance on this data", step(purpose, "inspect")
-    if findings:
-        return findings[0].summary, findings[0].step
     if found is None:
-        return "No neuron is singled out as faulty", step(
+        return "Nothing was found that explains the model's mistakes", step(
             "Also search for small changes that break the model.", "check"
         )
     budget, seeds, broken = found.budget, len(found.rows), len(found.broken)

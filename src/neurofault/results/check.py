@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from neurofault.base.result import Json, Result, Summary
+from neurofault.base.result import Json, Summary
 from neurofault.core import Arrays, Subject, cut
+from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.gate.conditions import Condition
 from neurofault.generators.driver import Found
 from neurofault.generators.judge import Budget, Search
@@ -19,6 +20,7 @@ from neurofault.generators.table import GENERATORS, DeepSensor, Noise, Rivals
 from neurofault.localizers.ranking import Ranking
 from neurofault.report import page
 from neurofault.results import comparison as compare
+from neurofault.results.diagnosis import Findings, accuracy_line, coverage_of, stated
 from neurofault.results.plan import SEEDS, STAGE
 from neurofault.results.repair import Repair
 from neurofault.results.suite import Suite
@@ -45,8 +47,8 @@ class Record:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Check(Result):
-    """`passed` says whether every condition held. `verdict` is the finding in plain sentences."""
+class Check(Findings):
+    """`passed` says whether every condition held. `verdict` says in plain sentences what the `findings` do not."""
 
     localize: Ranking
     generate: Suite
@@ -69,7 +71,11 @@ class Check(Result):
 
     def _fields(self) -> Json:
         record, parts = self._record, {"localize": self.localize, "generate": self.generate, "repair": self.repair}
-        found = {"passed": self.passed, "verdict": self.verdict} | {n: p and p.to_dict() for n, p in parts.items()}
+        found = (
+            super()._fields()
+            | {"passed": self.passed, "verdict": self.verdict}
+            | {n: p and p.to_dict() for n, p in parts.items()}
+        )
         found |= {"conditions": list(map(asdict, record.conditions)), "baseline": record.baseline}
         found |= {
             "curve": record.curve,
@@ -79,10 +85,8 @@ class Check(Result):
         return found | ({"planted": self._planted} if self._planted else {})
 
     def summary(self) -> Summary:
-        top = ", ".join(f"{neuron} ({neuron.score:.2g})" for neuron in self.localize.neurons[:3])
-        # Long names would push the summary off the screen, and the verdict has the first of them.
-        ranked = [f"Top neurons by {self.localize.settings['method']}: {top}."] if 0 < len(top) < 130 else []
-        return replace(self.localize.summary(), sentences=[*self.verdict[1:], *ranked], opening=self.verdict[0])
+        sentences = [*stated(self.findings), *self.verdict[1:]]
+        return replace(self.localize.summary(), sentences=sentences, opening=self.verdict[0])
 
     def __repr__(self) -> str:
         return f"{super().__repr__()}\nNext: {self._record.exhibits['advice_call']}"
@@ -124,12 +128,10 @@ def overlap(subject: Subject, found: Found) -> Json | None:
     ).overlap
 
 
-def verdict(subject: Subject, ranking: Ranking, found: Found, repair: Repair | None, record: Record) -> tuple[str, ...]:
-    evaluation, network = subject.evaluation, subject.network
-    wrong, right = int((~evaluation.passed).sum()), network.task.when_right
-    rest = f"; {wrong:,} {'is' if wrong == 1 else 'are'} not" if wrong else ""
-    lines = [f"{evaluation.accuracy:.2%} of the model's answers on {len(subject):,} inputs are {right}{rest}."]
-    lines.append(ranking.verdict)
+def verdict(
+    subject: Subject, diagnosed: Diagnosed, found: Found, repair: Repair | None, record: Record
+) -> tuple[str, ...]:
+    network, lines = subject.network, [accuracy_line(subject), *coverage_of(diagnosed)]
     element = "pixel" if network.space.kind == "image" else "value"
     limit = f"no {element} by more than {100 * found.budget.distance:.3g}% of its range"
     seeds, broken, failures = len(found.rows), len(found.broken), len(found.failures["x"])

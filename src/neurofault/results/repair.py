@@ -1,5 +1,7 @@
 """Runs a repair on one side of the data, and scores it on the other."""
 
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -7,9 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from neurofault.base.errors import InputError, counted
+from neurofault.base.options import as_typed
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval, ratio, sign_test
-from neurofault.core import Model, Subject, revised, turns, with_weights
+from neurofault.core import Finding, Model, Subject, revised, turns, with_weights
+from neurofault.diagnoses.case import Proof
+from neurofault.diagnoses.table import CAUSES
 from neurofault.formats.models.load import save_model
 from neurofault.generators import driver
 from neurofault.generators.judge import Budget
@@ -32,6 +37,7 @@ class Repair(Result):
     before, after: accuracy. repair_rate: of the failures in question, the share fixed. break_rate: of the passes, the
     share broken. robust_before, robust_after: accuracy under a fresh search, for `retrain` and `harden`.
     neurons: the (layer, index) that `neurons` changed. model: the repaired copy, or None if it was no better.
+    findings: what was diagnosed before the repair.
     """
 
     before: float
@@ -44,6 +50,7 @@ class Repair(Result):
     held_out: int
     neurons: tuple[tuple[str, int], ...]
     improved: bool
+    findings: tuple[Finding, ...] = ()
     verdict: str
     model: Model | None = None
 
@@ -56,7 +63,10 @@ class Repair(Result):
     def _fields(self) -> Json:
         names = (*self.intervals, "intervals", "held_out", "improved", "verdict")
         neurons = [{"layer": layer, "index": index} for layer, index in self.neurons]
-        return {name: getattr(self, name) for name in names} | {"neurons": neurons}
+        return {name: getattr(self, name) for name in names} | {
+            "neurons": neurons,
+            "findings": [one.to_dict() for one in self.findings],
+        }
 
     def summary(self) -> Summary:
         shares = {name: getattr(self, name) for name in self.intervals}
@@ -78,7 +88,7 @@ def sides(subject: Subject, focus: Focus) -> tuple[Subject, Subject]:
 
 
 def apart(subject: Subject, holdout: Subject) -> tuple[Subject, Subject]:
-    """The two sides, where the user gave both. Held-out rows count only once, and only if the repair cannot see them."""
+    """The two sides, where the user gave both. A held-out row counts once, and only if the repair cannot see it."""
     unseen = np.flatnonzero(~np.isin(holdout.checksums, subject.checksums) & (turns(holdout.checksums) == 0))
     if not len(unseen):
         raise InputError("Every row of --holdout is in the data too, so it cannot score a repair. Give other rows.")
@@ -106,9 +116,17 @@ def _survivors(subject: Subject, budget: Budget) -> np.ndarray:
     return subject.evaluation.passed & ~np.isin(np.arange(len(subject)), broken)
 
 
-def run(request: Request, held: Subject, settings: RepairMethod) -> tuple[Repair, Patch]:
-    patch, focus, before = settings.repair(request), request.focus, held.evaluation
-    with patched(held, patch.weights) as changed:
+def cure_for(proofs: Sequence[Proof]) -> str:
+    """The repair for the first finding that has one."""
+    return next((name for one in proofs if not one.advice and (name := CAUSES[one.cause].repair)), "neurons")
+
+
+def run(request: Request, held: Subject, settings: RepairMethod, proofs: Sequence[Proof] = ()) -> tuple[Repair, Patch]:
+    """No weight is changed while one of the `proofs` shows that the data is fed wrongly."""
+    feeding = [one for one in proofs if CAUSES[one.cause].feeding]
+    patch = Patch({}) if feeding else settings.repair(request)
+    focus, before = patch.focus or request.focus, held.evaluation
+    with patched(held, patch.weights, None if patch.weights else before) as changed:
         after = changed.evaluation
     wrong, right, wrong_now = focus.failures(before), after.passed, focus.failures(after)
     counts = {"before": (before.passed.sum(), len(held)), "after": (after.passed.sum(), len(held))}
@@ -129,16 +147,24 @@ def run(request: Request, held: Subject, settings: RepairMethod) -> tuple[Repair
     improved = bool(patch.weights) and sign_test(fixed, spoiled) < P_VALUE and not too_costly
 
     added = spoiled if settings.against_perturbation else counts["break_rate"][0]
-    record = f"it fixes {fixed} of {wrong.sum()} failures and adds {added}"
+    of_class = f" of class {held.names[patch.focus.label or 0]}" if patch.focus else ""
+    record = (
+        f"it fixes {fixed} of {wrong.sum()} failures{of_class} and adds {added}{' in all classes' * bool(of_class)}"
+    )
     record += f", and accuracy goes from {shares['before']:.2%} to {shares['after']:.2%}"
     if settings.against_perturbation:
         record += f"; under a fresh search, from {shares['robust_before']:.1%} to {shares['robust_after']:.1%}"
-    what = "Refitting " + ", ".join(map(str, patch.neurons)) if patch.neurons else "Training all weights"
+    what = "Refitting " + ", ".join(map(str, patch.neurons)) if patch.neurons else patch.what
     verdict = f"{what} {'helps' if improved else 'is no better'}: on {len(held):,} held-out inputs {record}."
     if too_costly:
         verdict += " That costs more accuracy than --max-drop allows."
-    if not patch.weights:
-        verdict = "There is nothing to repair: the data has too few failures, or too few passes, to fit on."
+    if feeding:
+        flags = shlex.join(word for one in feeding for word in as_typed(one.options))
+        claims = " ".join(f"{one.summary}. {one.evidence}" for one in feeding)
+        verdict = f"No weight was changed, because the data is fed wrongly. {claims} Add: {flags}"
+    elif not patch.weights:
+        why = "the data has too few failures, or too few passes, to fit on" if patch.what == Patch.what else patch.what
+        verdict = f"There is nothing to repair: {why}."
     result = Repair(
         before=shares["before"], after=shares["after"],
         repair_rate=shares["repair_rate"], break_rate=shares["break_rate"],

@@ -10,6 +10,8 @@ import numpy as np
 from neurofault.base.errors import InputError, reading
 from neurofault.base.files import writable_through, write_through
 from neurofault.base.options import at_least, share
+from neurofault.diagnoses.diagnose import QUICK, Diagnosed
+from neurofault.diagnoses.table import CAUSES
 from neurofault.formats.data.load import load_suite
 from neurofault.formats.models.load import as_model
 from neurofault.gate import baseline as baselines
@@ -22,19 +24,20 @@ from neurofault.generators.own import OwnGenerator
 from neurofault.generators.table import GENERATORS
 from neurofault.localizers.own import Localizer
 from neurofault.localizers.ranking import Focus, Ranking
-from neurofault.localizers.table import LocalizerMethod
 from neurofault.repairs.request import Patch, Request
-from neurofault.repairs.table import Neurons
+from neurofault.repairs.table import REPAIRS
 from neurofault.report import page
 from neurofault.results import check as checking
 from neurofault.results import repair as scoring
 from neurofault.results.arrays import run_arrays
 from neurofault.results.check import Check, Record
+from neurofault.results.diagnosis import findings_of
 from neurofault.results.plan import Plan
-from neurofault.results.repair import Repair
+from neurofault.results.repair import Repair, cure_for
 from neurofault.results.replay import Replay, empty_replay, replayed
 from neurofault.results.suite import Suite, suite_of
 from neurofault.runs import folder, identity
+from neurofault.verbs.diagnose import examine, training_data
 from neurofault.verbs.methods import generator_of, localizer_of
 from neurofault.verbs.run import DataLike, File, ModelLike, Run, RunOptions, open_data, opened
 
@@ -52,6 +55,7 @@ def check(
     min_accuracy: float | None = None,
     max_broken: float | None = None,
     baseline: File | None = None,
+    train: DataLike | None = None,
     out: File | None = None,
     force: bool = False,
     workers: int | None = None,
@@ -60,10 +64,10 @@ def check(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Check:
-    """Localize, generate and gate, with defaults scaled to the model; `notes` says what that left out.
+    """Diagnose, generate and gate, with defaults scaled to the model; `notes` says what that left out.
 
     `max_broken` is a share of the seeds. `baseline` is an earlier run's folder, whose distance, seeds and generator
-    become the defaults. `repair` also tries `neurons`.
+    become the defaults. `train` is the training data, as for `diagnose`. `repair` also tries the default repair.
     """
     share("min_accuracy", min_accuracy)
     share("max_broken", max_broken)
@@ -85,35 +89,34 @@ def check(
             before.require_same(run.subject, budget.distance, plan.generator.name)
         own = {"localizer": plan.localizer.name, "generator": plan.generator.name, "distance": budget.distance}
         limits = {"repair": repair, "min_accuracy": min_accuracy, "max_broken": max_broken}
-        own |= {"baseline": before.path} if before else {}
+        known = training_data(train, run.subject)
+        own |= ({"baseline": before.path} if before else {}) | ({} if known is None else {"train": known})
         subject = run.begin(own | {"seeds": plan.seeds, "top": top} | limits, not isinstance(searcher, OwnGenerator))
-        ranking, (found, suite) = _localize(run, plan.localizer, top, bool(ranker)), _generate(run, plan, budget)
-        mended, patch = _repair(run, budget) if repair else (None, None)
+        if ranker:
+            subject.network.anatomy.require_neurons()
+        diagnosed, ranking = examine(run, CAUSES, known, QUICK, plan.localizer, top)
+        if ranking is None:
+            settings = {"method": plan.localizer.name, "top": top, "options": plan.localizer}
+            ranking = run.stamp(Ranking(verdict=f"No neurons were ranked: {diagnosed.not_tested['neuron']}."), settings)
+        findings, (found, suite) = findings_of(subject, diagnosed.proofs, known), _generate(run, plan, budget)
+        mended, patch = _repair(run, budget, diagnosed) if repair else (None, None)
 
         held = [] if min_accuracy is None else [conditions.accuracy_of(subject, min_accuracy)]
         held += [] if max_broken is None else [conditions.max_broken(subject, found, max_broken)]
         rows = baselines.record(subject, found)
         changes = before.changes(rows) if before else None
-        arrays = run_arrays(subject, ranking, found, changes) | {"rows": rows}
+        arrays = run_arrays(subject, ranking, found, changes, findings) | {"rows": rows}
         record = Record(held, changes, checking.curve(subject, found), checking.overlap(subject, found), arrays)
-        verdict, passed = checking.verdict(subject, ranking, found, mended, record), all(one.passed for one in held)
+        verdict, passed = checking.verdict(subject, diagnosed, found, mended, record), all(one.passed for one in held)
         result = Check(localize=ranking, generate=suite, repair=mended, passed=passed, verdict=verdict, _record=record)
-        result = run.stamp(result)
+        result = run.stamp(
+            replace(result, findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested)
+        )
         if run.out:
             run.out.write(result.to_dict(), arrays)
     if mended and patch:
         result = replace(result, repair=scoring.with_model(mended, subject.network.model, patch))
     return result
-
-
-def _localize(run: Run, method: LocalizerMethod, top: int, asked: bool) -> Ranking:
-    started, ranking = (
-        time.perf_counter(),
-        Ranking(verdict="The model has no hidden layer, so there are no neurons to rank."),
-    )
-    if run.subject.network.anatomy.layers or asked:
-        ranking = method.rank(run.subject, Focus(), top)
-    return run.stamp(ranking, {"method": method.name, "top": top, "options": method}, started)
 
 
 def _generate(run: Run, plan: Plan, budget: Budget) -> tuple[Found, Suite]:
@@ -122,10 +125,11 @@ def _generate(run: Run, plan: Plan, budget: Budget) -> tuple[Found, Suite]:
     return found, run.stamp(suite_of(run.subject, found), settings, started)
 
 
-def _repair(run: Run, budget: Budget) -> tuple[Repair, Patch]:
+def _repair(run: Run, budget: Budget, diagnosed: Diagnosed) -> tuple[Repair, Patch]:
     started, (fit, held) = time.perf_counter(), scoring.sides(run.subject, Focus())
-    mended, patch = scoring.run(Request(fit, Focus(), budget, 0.0), held, Neurons())
-    return run.stamp(mended, {"method": "neurons", "options": Neurons()}, started), patch
+    name = cure_for(diagnosed.proofs)
+    mended, patch = scoring.run(Request(fit, Focus(), budget, 0.01), held, method := REPAIRS[name](), diagnosed.proofs)
+    return run.stamp(mended, {"method": name, "options": method}, started), patch
 
 
 def replay(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from neurofault.base.errors import InputError, choose
-from neurofault.base.options import at_least
+from neurofault.base.options import at_least, names_in
 from neurofault.core import Data, generator_for
 from neurofault.formats.data.load import load_data
 from neurofault.formats.models.load import as_model
@@ -32,11 +32,6 @@ from neurofault.results.robustness import Robustness
 from neurofault.results.suite import Suite
 from neurofault.verbs.methods import generator_of
 from neurofault.verbs.run import DataLike, File, ModelLike, RunOptions, open_data, opened
-
-
-def _names(given: str | Sequence[str], known: Sequence[str], what: str) -> list[str]:
-    names = given.split(",") if isinstance(given, str) else given or [""]
-    return list(dict.fromkeys(choose({name: name for name in known}, name.strip().lower(), what) for name in names))
 
 
 def inspect(
@@ -79,7 +74,7 @@ def coverage(
     `threshold` and `scaled` are NC's, `sections` is KMNC's, and `top` that of TKNC and TKNP.
     """
     possible = [name for name in CRITERIA if profile is not None or name not in criteria.PROFILED]
-    names = possible if criterion is None else _names(criterion, CRITERIA, "criterion")
+    names = possible if criterion is None else names_in(criterion, CRITERIA, "criterion")
     if missing := [name for name in names if name not in possible]:
         raise InputError(
             f"{missing[0]} compares neurons with their range in training. Give the training data with --profile."
@@ -124,7 +119,9 @@ def robustness(
     that both get right. `norm`, `radius`, `batches` and `samples` are CLEVER's.
     """
     sampling, data = measures.Sampling(norm=norm, radius=radius, batches=batches, samples=samples), open_data(data)
-    names = _names(metric or ("everyday" if kind_of(data) in ("image", "audio") else "pgd"), measures.METRICS, "metric")
+    names = names_in(
+        metric or ("everyday" if kind_of(data) in ("image", "audio") else "pgd"), measures.METRICS, "metric"
+    )
     at_least("seeds", seeds, 1)
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         distances = [run.budget(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
@@ -172,7 +169,7 @@ def compare(
     """
     at_least("repeats", repeats, 1)
     at_least("seeds", seeds, 1)
-    shared = None if overlap is None else _names(overlap, ("generators", *attacks.ATTACKS), "--overlap")
+    shared = None if overlap is None else names_in(overlap, ("generators", *attacks.ATTACKS), "--overlap")
     with opened(model, data, RunOptions(seed, device, batch_size, out, force)) as run:
         network, budget = run.subject.network, run.budget(distance, norm, queries)
         suited = [

@@ -1,0 +1,66 @@
+"""Sets up the experiments on a subject, and says which causes they covered."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from neurofault.core import Columns, Data, Subject, revised
+from neurofault.diagnoses.case import Case, Proof
+from neurofault.diagnoses.search import LEAST_ROWS, Diagnoser
+from neurofault.diagnoses.table import CAUSES
+from neurofault.localizers.ranking import Ranking
+from neurofault.localizers.sampling import split
+from neurofault.reading.attach import beside
+
+QUICK, FULL = 1.2e12, 2e13  # multiply-adds for one experiment: about 15 seconds and 4 minutes on two cores, at most
+MOST_PASSES = 200_000
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    proofs: list[Proof]
+    tested: list[str]
+    not_tested: dict[str, str]
+
+
+def with_train(subject: Subject, train: Data) -> tuple[Subject, tuple[str, ...]]:
+    """The training rows on the subject's network, and a table's own order of columns. They are put in the data's."""
+    theirs, ours = train.origin.columns, subject.data.origin.columns
+    names = () if theirs is None else tuple(theirs.names.tolist())
+    if theirs and ours and sorted(names) == sorted(ours.names):
+        order = np.array([names.index(name) for name in ours.names])
+        train = revised(train, columns=Columns(*(getattr(theirs, item.name)[order] for item in fields(Columns))))
+        train.x = np.asarray(train.x)[:, order]
+    return beside(subject, train)[1], names
+
+
+def _obstacle(name: str, subject: Subject, has_train: bool) -> str | None:
+    cause = CAUSES[name]
+    if cause.needs_train and not has_train:
+        return "give the training data with --train"
+    if name == "neuron":
+        return None
+    if subject.data.origin.seeds is not None:
+        return "the data is a suite of failures; give ordinary data"
+    if cause.needs_classes and not subject.network.task.has_classes:
+        return "the task has no classes"
+    return f"it takes at least {LEAST_ROWS} distinct rows" if len(np.unique(subject.groups)) < LEAST_ROWS else None
+
+
+def diagnose(
+    subject: Subject, causes: Collection[str], rank: Callable[[Subject], Ranking], train: Data | None, budget: float
+) -> Diagnosed:
+    obstacles = {name: why for name in causes if (why := _obstacle(name, subject, train is not None))}
+    known, columns = (None, ()) if train is None else with_train(subject, train)
+    choose, held = split(subject, np.arange(len(subject)), subject.evaluation.label, 0.5)
+    passes = int(min(budget / subject.network.anatomy.cost, MOST_PASSES))
+    diagnoser = Diagnoser([name for name in causes if name not in obstacles])
+    proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns))
+    skipped = {
+        name: why
+        for name, why in (obstacles | diagnoser.not_tested).items()
+        if name not in [one.cause for one in proofs]
+    }
+    not_tested = {name: skipped[name] for name in CAUSES if name in skipped}
+    return Diagnosed(proofs, [name for name in CAUSES if name in causes and name not in not_tested], not_tested)

@@ -1,0 +1,168 @@
+"""Finds the simplest cause that explains the loss, cures it, and looks again at what is left.
+
+Causes can pass for each other. Recomputing batch norm also cures a wrong scale, and a broken neuron can silence a
+class. So the cheap experiments compete, and a finding is dropped if a later one's cure makes it vanish.
+"""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from neurofault.base.errors import InputError
+from neurofault.diagnoses import (
+    batch_norm,
+    class_bias,
+    class_order,
+    dead_neurons,
+    leakage,
+    neuron,
+    output,
+    overfit,
+    preprocessing,
+    underfit,
+)
+from neurofault.diagnoses.case import LEAST_GAIN, Case, NotTested, Proof
+from neurofault.diagnoses.table import CAUSES
+from neurofault.diagnoses.variants import variant
+from neurofault.repairs.request import patched
+
+Test = Callable[[Case], Proof | None]
+# These compete, and the simplest comes first.
+CHEAP: dict[str, Test] = {
+    "output": output.stray_softmax,
+    "class-order": class_order.test,
+    "preprocessing": preprocessing.test,
+    "batch-norm": batch_norm.test,
+    "class-bias": class_bias.test,
+}
+# These follow in turn. Training all weights helps whatever is wrong, so it shows a cause only if nothing else does.
+COSTLY: dict[str, Test] = {
+    "output": output.constant,
+    "dead-neurons": dead_neurons.test,
+    "overfit": overfit.test,
+    "underfit": underfit.test,
+    "neuron": neuron.test,
+}
+NEARLY = 0.8  # a simpler cure is preferred if it gains this share of what the best one gains
+LEAST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A finding, the case in which it was made, and the experiment that made it."""
+
+    proof: Proof
+    case: Case
+    test: Test
+
+
+@dataclass
+class Diagnoser:
+    wanted: Collection[str]
+    not_tested: dict[str, str] = field(default_factory=dict)
+    leads: list[Lead] = field(default_factory=list)
+
+    def run(self, cause: str, test: Test, case: Case) -> Lead | None:
+        if cause not in self.wanted:
+            return None
+        try:
+            with patched(case.subject, case.weights):
+                proof = test(case)
+        except NotTested as reason:
+            self.not_tested[cause] = str(reason)
+            return None
+        return None if proof is None else Lead(proof, case, test)
+
+    def causes(self, case: Case) -> list[Proof]:
+        leak = self.run("leakage", leakage.test, case)
+        if (
+            leak
+            and len(clean := case.held[~np.isin(case.subject.index[case.held], leak.proof.details["rows"])])
+            >= LEAST_ROWS
+        ):
+            case = replace(
+                case,
+                held=clean,
+                choose=case.choose[~np.isin(case.subject.index[case.choose], leak.proof.details["rows"])],
+            )
+        while lead := self._simplest(case):
+            case = self._accept(lead)
+        for cause, test in COSTLY.items():
+            if not self._has(cause) and (lead := self.run(cause, test, case)):
+                case = self._accept(lead)
+        return [lead.proof for lead in (*self.leads, *filter(None, [leak]))]
+
+    def _has(self, cause: str) -> bool:
+        return any(lead.proof.cause == cause for lead in self.leads)
+
+    def _simplest(self, case: Case) -> Lead | None:
+        found = []
+        for cause, test in CHEAP.items():
+            if not self._has(cause) and (lead := self.run(cause, test, case)):
+                if cause == "output":  # it is seen in the model itself, so it needs no rival
+                    return lead
+                found.append(lead)
+        gains = [lead.proof.effect.gain if lead.proof.effect else 0 for lead in found]
+        return next((lead for lead, gain in zip(found, gains, strict=True) if gain >= NEARLY * max(gains)), None)
+
+    def _accept(self, lead: Lead) -> Case:
+        """Adds the finding, and returns the case with its cure."""
+        for place, earlier in enumerate(self.leads):
+            if (first := self._instead(lead, earlier)) is None:
+                continue
+            later, self.leads = self.leads[place:], [*self.leads[:place], first]
+            case = cured(first)
+            for one in later:
+                if again := self.run(one.proof.cause, one.test, case):
+                    self.leads.append(again)
+                    case = cured(again)
+            return case
+        if lead.proof.cause == "neuron" and any(one.proof.cause in DIFFUSE for one in self.leads):
+            return lead.case
+        self.leads.append(lead)
+        return cured(lead)
+
+    def _instead(self, lead: Lead, earlier: Lead) -> Lead | None:
+        """The new finding as made before the earlier one, if it belongs there."""
+        new, old = lead.proof, earlier.proof
+        if old.network or old.cause == "class-order":
+            return None
+        if not (first := lead if earlier.case is lead.case else self.run(new.cause, lead.test, earlier.case)):
+            return None
+        if CAUSES[new.cause].feeding and not CAUSES[old.cause].feeding:
+            return first  # weights that were fitted to wrongly fed data mean nothing
+        trains_all = new.cause in ("dead-neurons", "underfit")
+        if not (first.proof.weights or first.proof.options) or (trains_all and old.cause != "class-bias"):
+            return None
+        best, start = max(new.after, old.after), first.proof.effect.before if first.proof.effect else 0
+        if first.proof.after < best - max(LEAST_GAIN, (1 - NEARLY) * (best - start)):
+            return None
+        return None if self.run(old.cause, earlier.test, cured(first)) else first
+
+
+DIFFUSE = ("dead-neurons", "overfit", "underfit", "output")
+
+
+def cured(lead: Lead) -> Case:
+    case, proof = lead.case, lead.proof
+    if not (proof.options or proof.weights or proof.network):
+        return case
+    subject = replace(variant(case.subject, proof.options), given=None)
+    subject = replace(subject, network=proof.network) if proof.network else subject
+    train = case.train and replace(
+        case.train, given=None, network=replace(case.train.network, backend=subject.network.backend)
+    )
+    case = replace(
+        case,
+        subject=subject,
+        train=train,
+        options={**case.options, **proof.options},
+        weights={**case.weights, **proof.weights},
+    )
+    if train and proof.options:
+        # The training data may be stored as the data is, or as the model wants it.
+        with patched(subject, case.weights), suppress(InputError):
+            case = max(replace(case, train=variant(train, proof.options)), case, key=lambda one: one.on_train.accuracy)
+    return case

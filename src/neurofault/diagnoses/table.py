@@ -1,0 +1,26 @@
+"""The causes, from the simplest cure to the most invasive. Free of torch."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Cause:
+    words: str  # for a list of causes in a sentence
+    repair: str | None = None  # the method of `repair` that cures it
+    feeding: bool = False  # options cure it, and no weight may change until they have
+    needs_classes: bool = False
+    needs_train: bool = False
+
+
+CAUSES = {
+    "output": Cause("a faulty output", needs_classes=True),
+    "class-order": Cause("class order", feeding=True, needs_classes=True),
+    "preprocessing": Cause("preprocessing", feeding=True),
+    "batch-norm": Cause("stale batch norm", "batch-norm"),
+    "class-bias": Cause("class bias", "rebalance", needs_classes=True),
+    "dead-neurons": Cause("dead neurons", "revive"),
+    "leakage": Cause("leakage", needs_train=True),
+    "overfit": Cause("overfitting", needs_train=True),
+    "underfit": Cause("underfitting", needs_train=True),
+    "neuron": Cause("a faulty neuron", "neurons"),
+}
