@@ -33,9 +33,9 @@ CHANGES = {
     "no whitening": patch.object(edits, "WIDEST", 0),
     "no rescaled starting points": patch.object(edits.Edit, "starts", lambda edit: STARTS(edit)[:1]),
     "a quarter of the effort": patch.dict(screen.INTERVALS),
-    "four times the effort": patch.dict(screen.INTERVALS),
+    "twice the effort": patch.dict(screen.INTERVALS),
 }
-EFFORTS = {"a quarter of the effort": 0.25, "four times the effort": 4}
+EFFORTS = {"a quarter of the effort": 0.25, "twice the effort": 2}
 
 
 @functools.cache

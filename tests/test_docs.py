@@ -1,5 +1,6 @@
 """Runs the code that readers will copy."""
 
+import json
 import os
 import re
 import shlex
@@ -68,6 +69,19 @@ def test_the_tutorial_follows_the_advice_of_its_own_report(tutorial):
     advice = re.search(r'"next_command": "(.*)"', (tutorial / "baseline/result.json").read_text())[1]
     assert any(code.startswith(advice) for _, code in blocks("docs/tutorial.md", "sh"))
     assert all((tutorial / name).is_file() for name in ("run/report.html", "from-python/report.html", "curve.png"))
+
+
+def test_the_tutorial_names_both_of_its_faults_and_cures_them(project):
+    faulty = nf.diagnose(nf.load_model("model.py:Net", weights="faulty.pt"), "scans.npz")
+    assert [(one.cause, one.details) for one in faulty.findings] == [
+        ("preprocessing", {"flags": ["--invert"]}),
+        ("class-bias", {"class": 8}),
+    ]
+    assert json.loads(Path("baseline/result.json").read_text())["findings"] == []
+
+
+def test_the_page_on_causes(demo_files):
+    follow("docs/causes.md")
 
 
 def test_the_page_on_the_gate(project):

@@ -7,6 +7,8 @@ import pytest
 from release import surface
 
 RELEASES = {file.stem: json.loads(file.read_text()) for file in Path(__file__).parent.glob("*.json")}
+# Without a method, `repair` takes the cure of a finding, and `neurons` as before where there is none.
+DEFAULTS_CHANGED = {"repair": {"method": {"place": None, "default": "None"}}}
 
 
 @pytest.fixture(params=RELEASES)
@@ -17,6 +19,7 @@ def released(request):
 def test_arguments_keep_their_names_places_and_defaults(released):
     now = surface.signatures()
     for name, then in released["signatures"].items():
+        then = then | DEFAULTS_CHANGED.get(name, {})
         assert {key: now[name].get(key) for key in then} == then, name
         assert [key for key, one in now[name].items() if key not in then and one["default"] is None] == [], name
 

@@ -130,7 +130,7 @@ def build() -> Parser:
     def command(name: str, summary: str) -> Parser:
         return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
-    demo = command("demo", "train a small network, break a neuron, find it and repair it")
+    demo = command("demo", "give a small network two faults, then name and cure each")
     flags.out(demo, about="write the run folder here (a new temporary folder)")
     flags.running(demo)
     for name, summary, own in (

@@ -2,7 +2,7 @@
 
 from neurofault.core.batch import Arrays, Batch
 from neurofault.core.data import Data, Files, all_labels, checksums, head, revised
-from neurofault.core.evaluation import Evaluation, answers
+from neurofault.core.evaluation import Evaluation, answers, near_chance
 from neurofault.core.finding import Finding, Step
 from neurofault.core.model import Model, Weights, pick_device, with_weights
 from neurofault.core.network import Network, gradient

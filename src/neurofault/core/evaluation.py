@@ -70,3 +70,17 @@ def answers(network: Network, out: Tensor, batch: Batch) -> Arrays:
 
 def evaluate(weights: Weights | None, network: Network, batch: Batch) -> Arrays:
     return answers(network, network.logits(network.decode(batch.stored), weights), batch)
+
+
+def chance(label: np.ndarray, count: int) -> float:
+    """The accuracy of always giving the commonest class; for data of one class, that of guessing among `count`."""
+    share = float(np.bincount(label).max() / len(label))
+    return share if share < 1 else 1 / count
+
+
+def near_chance(label: np.ndarray, passed: np.ndarray, count: int) -> bool:
+    """Accuracy is within 15% of the way from chance to 1, and so is the mean of the classes' own accuracies."""
+    sizes, right = np.bincount(label), np.bincount(label, passed)
+    recalls = right[sizes > 0] / sizes[sizes > 0]
+    pairs = (passed.mean(), chance(label, count)), (recalls.mean(), 1 / len(recalls))
+    return all(value <= least + 0.15 * (1 - least) for value, least in pairs)

@@ -38,4 +38,4 @@ class Finding:
 
     def to_dict(self) -> Json:
         own = {name: getattr(self, name) for name in ("cause", "summary", "evidence", "before", "after", "command")}
-        return own | {"advice": self.step.purpose, **self.details}
+        return own | {"advice": self.step.purpose, "call": self.step.call, **self.details}

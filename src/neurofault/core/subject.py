@@ -15,7 +15,7 @@ from neurofault.base.options import at_least
 from neurofault.base.progress import track
 from neurofault.core.batch import Arrays, Batch
 from neurofault.core.data import Data, checksums
-from neurofault.core.evaluation import Evaluation, evaluate
+from neurofault.core.evaluation import Evaluation, chance, evaluate, near_chance
 from neurofault.core.model import Weights
 from neurofault.core.network import Network
 from neurofault.core.shards import Job, Runner, cut, here
@@ -114,25 +114,15 @@ class Subject:
         return np.flatnonzero(passed if only_class is None else passed & (self.evaluation.label == only_class))[:count]
 
     @property
-    def chance(self) -> float:
-        """The accuracy of always giving the commonest class."""
-        shares = np.bincount(self.evaluation.label) / len(self)
-        return float(shares.max()) if shares.max() < 1 else 1 / self.network.task.count
-
-    @property
     def near_chance(self) -> bool:
-        """Accuracy is within 15% of the way from chance to 1, and so is the mean of the classes' own accuracies."""
-        if not self.network.task.has_classes or self.data.origin.seeds is not None or len(self) < 10:
-            return False
-        sizes, right = np.bincount(self.y), np.bincount(self.y, self.evaluation.passed)
-        recalls = right[sizes > 0] / sizes[sizes > 0]
-        pairs = (self.evaluation.accuracy, self.chance), (recalls.mean(), 1 / len(recalls))
-        return all(value <= least + 0.15 * (1 - least) for value, least in pairs)
+        usable = self.network.task.has_classes and self.data.origin.seeds is None and len(self) >= 10
+        return usable and near_chance(self.y, self.evaluation.passed, self.network.task.count)
 
     def doubts(self) -> list[str]:
         """What the user should know before trusting a result."""
         warning = (
-            f"Accuracy is {self.evaluation.accuracy:.1%}, near chance ({self.chance:.1%}). Check the scaling "
+            f"Accuracy is {self.evaluation.accuracy:.1%}, near chance "
+            f"({chance(self.evaluation.label, self.network.task.count):.1%}). Check the scaling "
             "of the inputs "
             "(--bounds), --mean and --std, the channel order (--channels) and the label order (--classes)."
         )

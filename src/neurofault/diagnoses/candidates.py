@@ -1,6 +1,7 @@
 """The ways in which data is commonly fed wrongly, each as the options that would put it right."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,7 +33,7 @@ SCALINGS: list[tuple[int, Sequence[float], Sequence[float]]] = [
     (255, [103.939, 116.779, 123.68], [1]),  # Caffe's, for blue first
     (255, [123.68, 116.779, 103.939], [1]),
 ]
-CROPS = (1.0, 0.875, 0.75, 0.667, 0.6, 0.5, 0.4)
+CROPS = (1.0, 0.875, 0.8, 0.75, 0.666, 0.571, 0.5, 0.4)
 SIZES = (28, 32, 48, 64, 96, 128, 160, 224, 256, 299, 384)
 RATES = (4000, 8000, 11025, 16000, 22050, 32000, 44100, 48000)
 MOST_SWAPPED = 32  # columns, of which every pair is tried exchanged
@@ -133,7 +134,10 @@ def decodings(subject: Subject) -> Iterator[Options]:
         return
     crop, side = getattr(x, "crop", 1.0), sorted(space.shape)[-2]
     nearby = (round(crop * factor, 3) for factor in (0.95, 1.05) if crop < 1 and crop * factor < 1)
-    yield from ({"crop": share} for share in (*CROPS, *nearby) if share != crop)
+    # Cutting the model's size out of a file as it is needs no resizing, and so loses no detail.
+    whole = min(x.decoded(x.files[0]).shape[:2]) if isinstance(x, images.Images) else side
+    shares = dict.fromkeys((math.floor(1e4 * side / whole) / 1e4, *CROPS, *nearby))
+    yield from ({"crop": share} for share in shares if share != crop and 0.25 <= share <= 1)
     if isinstance(x, images.Images):
         yield {"resize": "crop" if x.squeeze else "squeeze"}
     if model.input_shape is None or None in model.input_shape:

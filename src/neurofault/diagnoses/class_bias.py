@@ -1,5 +1,6 @@
 """class-bias: a class is answered far too seldom, though the model can tell it from the others."""
 
+from neurofault.core import near_chance
 from neurofault.diagnoses.case import P_VALUE, Case, Effect, Proof
 from neurofault.repairs import rebalance
 
@@ -23,6 +24,8 @@ def test(case: Case) -> Proof | None:
     own = Effect(*(right[subject.y[held] == label] for right in (effect.without, effect.cured)))
     # A class that is only hard is seldom answered too. Shifting it then wins no more rows than it loses.
     if not (len(own.cured) and own.gain >= LEAST_RECALL and own.p_value < P_VALUE and effect.gain > 0):
+        return None
+    if near_chance(subject.y[held], effect.cured, network.task.count):  # then it can tell no class from another
         return None
     name, count = subject.names[label], int((subject.y == label).sum())
     summary = f"The class {name} is answered far too seldom"

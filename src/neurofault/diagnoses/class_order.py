@@ -1,12 +1,12 @@
 """class-order: the labels are a permutation of the model's classes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from neurofault.base.errors import listing
 from neurofault.base.statistics import sign_test
+from neurofault.core import near_chance
 from neurofault.diagnoses.case import Case, Effect, Proof
 from neurofault.reading.labels import label_texts
 
@@ -52,10 +52,7 @@ def test(case: Case) -> Proof | None:
     effect = Effect(subject.evaluation.passed[case.held], (order[subject.y] == predicted)[case.held])
     moved = np.flatnonzero((order != np.arange(len(order))) & np.isin(np.arange(len(order)), subject.y))
     # A model that gives one answer gains from renaming it to the commonest label, and is then still at chance.
-    if (
-        not effect.helps
-        or replace(subject, y=order[subject.y], given=replace(subject.evaluation, label=order[subject.y])).near_chance
-    ):
+    if not effect.helps or near_chance(subject.y[case.held], effect.cured, len(order)):
         return None
     names = label_texts(subject)
     examples = listing([f"{names[label]} is output {order[label]}" for label in moved], 3)

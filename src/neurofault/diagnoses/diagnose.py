@@ -45,7 +45,8 @@ def _obstacle(name: str, subject: Subject, has_train: bool) -> str | None:
         return "the data is a suite of failures; give ordinary data"
     if cause.needs_classes and not subject.network.task.has_classes:
         return "the task has no classes"
-    return f"it takes at least {LEAST_ROWS} distinct rows" if len(np.unique(subject.groups)) < LEAST_ROWS else None
+    few = name != "output" and len(np.unique(subject.groups)) < LEAST_ROWS
+    return f"it takes at least {LEAST_ROWS} distinct rows" if few else None
 
 
 def diagnose(

@@ -18,10 +18,11 @@ def stray_softmax(case: Case) -> Proof | None:
     backend = copy.copy(network.backend)
     backend.anatomy = replace(anatomy, squashes=anatomy.squashes | {anatomy.stray_softmax})
     cured = replace(network, backend=backend)
-    effect = case.effect(replace(case.subject, network=cured))
+    # This cure is not chosen on any row, so all of them can judge it.
+    effect = replace(case, held=np.arange(len(case.subject))).effect(replace(case.subject, network=cured))
     if anatomy.stray_axis == "batch":
         summary = "The model ends in a softmax over the batch, so each answer depends on the other rows"
-        advice = "Take the softmax over the classes, with dim=1, or leave it out."
+        advice = "Take the softmax over the classes, with dim=1, or leave it out. If it was trained so, train it again."
     else:
         summary = "The model ends in a softmax over one unit, which is always 1"
         advice = "End the model in a sigmoid, or give it one unit for each class. Then train it again."

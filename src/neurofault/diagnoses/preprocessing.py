@@ -21,6 +21,9 @@ from neurofault.diagnoses.variants import OF_DATA, variant
 
 ROUNDS = 4  # each adds or takes back one option
 BETTER = 0.97  # a candidate must lower the loss to this share, or the one before it in the list is kept
+# Inputs that are far too large drown a network's biases, and so seem to cure any fault in those. The logits give that
+# away: a trained classifier's seldom deviate by more than 20.
+WIDEST = 60
 TEMPERATURES = np.geomspace(0.05, 50, 16)  # in deviations of the logits
 
 
@@ -34,6 +37,7 @@ class _Race:
         )
         self.rows = np.random.default_rng(subject.seed).permutation(case.rows(case.choose, most))
         self.stored, self.y = subject.batch(self.rows).stored, subject.network.tensor(subject.y[self.rows])
+        self.spread = 0.0  # of the logits, with the user's own options
         self.decoded: dict[str, Subject | None] = {}
 
     def subject(self, options: Options) -> Subject | None:
@@ -65,8 +69,15 @@ class _Race:
             order = matching(y.cpu().numpy(), out.argmax(1).cpu().numpy(), task.count)
             y = subject.network.tensor(order)[y]
         if task.count > 64:  # only the right class and its strongest rivals matter
-            out, y = torch.cat([out.gather(1, y[:, None]), out.scatter(1, y[:, None], -1e4).topk(63).values], 1), y * 0
-        spread = (out.clamp_min(-1e4) - out.clamp_min(-1e4).mean(1, keepdim=True)).std().clamp_min(1e-20)
+            out, y = (
+                torch.cat([out.gather(1, y[:, None]), out.scatter(1, y[:, None], -torch.inf).topk(63).values], 1),
+                y * 0,
+            )
+        finite = out.where(out.isfinite(), out.amax(1, keepdim=True))
+        spread = (finite - finite.mean(1, keepdim=True)).std().clamp_min(1e-20)
+        if task.has_classes and options and spread > max(WIDEST, 3 * self.spread):
+            return np.inf
+        self.spread = self.spread if options else float(spread)
         return float(task.tempered_loss(out, y, spread * subject.network.tensor(TEMPERATURES)).mean(-1).min())
 
     def winner(self, entrants: Sequence[Options]) -> Options:

@@ -35,16 +35,19 @@ CHEAP: dict[str, Test] = {
     "class-order": class_order.test,
     "preprocessing": preprocessing.test,
     "batch-norm": batch_norm.test,
+    "dead-neurons": dead_neurons.by_biases,
     "class-bias": class_bias.test,
 }
 # These follow in turn. Training all weights helps whatever is wrong, so it shows a cause only if nothing else does.
 COSTLY: dict[str, Test] = {
     "output": output.constant,
-    "dead-neurons": dead_neurons.test,
+    "dead-neurons": dead_neurons.by_training,
     "overfit": overfit.test,
     "underfit": underfit.test,
     "neuron": neuron.test,
 }
+# These harm the whole network, so the neuron whose refit helps most is not to blame for it.
+DIFFUSE = ("output", "dead-neurons", "overfit", "underfit")
 NEARLY = 0.8  # a simpler cure is preferred if it gains this share of what the best one gains
 LEAST_ROWS = 20
 
@@ -66,6 +69,9 @@ class Diagnoser:
 
     def run(self, cause: str, test: Test, case: Case) -> Lead | None:
         if cause not in self.wanted:
+            return None
+        if cause != "output" and not CAUSES[cause].feeding and any(lead.proof.network for lead in self.leads):
+            self.not_tested[cause] = "the faulty output has shaped the weights; cure it first"
             return None
         try:
             with patched(case.subject, case.weights):
@@ -92,7 +98,19 @@ class Diagnoser:
         for cause, test in COSTLY.items():
             if not self._has(cause) and (lead := self.run(cause, test, case)):
                 case = self._accept(lead)
-        return [lead.proof for lead in (*self.leads, *filter(None, [leak]))]
+        self._neuron_for_class_bias()
+        proofs = [lead.proof for lead in (*self.leads, *filter(None, [leak]))]
+        # An overfitted model neglects some classes, so that is the lesser finding.
+        lesser = "class-bias" if self._has("overfit") else None
+        return sorted(proofs, key=lambda one: (one.network is None, not CAUSES[one.cause].feeding, one.cause == lesser))
+
+    def _neuron_for_class_bias(self) -> None:
+        """A shifted bias can make up for so much of a broken neuron that it is not found afterwards."""
+        last = self.leads[-1] if self.leads else None
+        if last and last.proof.cause == "class-bias" and (other := self.run("neuron", neuron.test, last.case)):
+            better = other.proof.after >= last.proof.after + LEAST_GAIN
+            if better and not self.run("class-bias", last.test, cured(other)):
+                self.leads[-1] = other
 
     def _has(self, cause: str) -> bool:
         return any(lead.proof.cause == cause for lead in self.leads)
@@ -104,8 +122,15 @@ class Diagnoser:
                 if cause == "output":  # it is seen in the model itself, so it needs no rival
                     return lead
                 found.append(lead)
-        gains = [lead.proof.effect.gain if lead.proof.effect else 0 for lead in found]
-        return next((lead for lead, gain in zip(found, gains, strict=True) if gain >= NEARLY * max(gains)), None)
+        gains = {lead.proof.cause: lead.proof.effect.gain if lead.proof.effect else 0 for lead in found}
+        leads = {lead.proof.cause: lead for lead in found}
+        if "preprocessing" in gains and gains.get("class-bias", -1) >= gains["preprocessing"] - LEAST_GAIN / 2:
+            del gains["preprocessing"]  # one number does as much, so the other scale only moved the bias
+        if {"preprocessing", "batch-norm"} <= gains.keys() and not self.run(
+            "batch-norm", batch_norm.test, cured(leads["preprocessing"])
+        ):
+            del gains["batch-norm"]  # the statistics are right once the data is
+        return next((leads[cause] for cause, gain in gains.items() if gain >= NEARLY * max(gains.values())), None)
 
     def _accept(self, lead: Lead) -> Case:
         """Adds the finding, and returns the case with its cure."""
@@ -140,9 +165,6 @@ class Diagnoser:
         if first.proof.after < best - max(LEAST_GAIN, (1 - NEARLY) * (best - start)):
             return None
         return None if self.run(old.cause, earlier.test, cured(first)) else first
-
-
-DIFFUSE = ("dead-neurons", "overfit", "underfit", "output")
 
 
 def cured(lead: Lead) -> Case:

@@ -5,15 +5,16 @@ import numpy as np
 from neurofault.diagnoses.case import Case, NotTested, Proof
 from neurofault.repairs.training import train as descend
 
-STEPS, BATCH, RATE = 300, 32, 0.03
-LEAST_GAIN = 0.05  # sound models gain up to a few points from a fresh schedule that ends at a low rate
+STEPS, BATCH, RATE = 300, 32, 0.06
+WIDEST_GAP = 0.1  # a model that is much better on its training rows has learned them, and is not tried
+LEAST_GAIN = 0.04  # sound models gain up to a few points from a fresh schedule that ends at a low rate
 
 
 def test(case: Case) -> Proof | None:
     subject, train, network = case.subject, case.train, case.subject.network
     assert train is not None
     seen = case.on_train.accuracy
-    if min(1 - seen, 1 - subject.evaluation.accuracy) < LEAST_GAIN:
+    if min(1 - seen, 1 - subject.evaluation.accuracy) < LEAST_GAIN or seen - subject.evaluation.accuracy > WIDEST_GAP:
         return None
     if not network.has_gradients:
         raise NotTested("the model gives no gradients")

@@ -1,4 +1,4 @@
-"""The demo: train a LeNet-5, plant a fault, find it, generate failures, and repair it."""
+"""The demo: a LeNet-5 with two different faults, each named and cured."""
 
 from dataclasses import replace
 from importlib.resources import files
@@ -9,7 +9,9 @@ import torch
 
 from neurofault.architectures.table import Blueprint
 from neurofault.base.files import staged, starting, vacant
-from neurofault.core import Arrays, Data, revised, with_weights
+from neurofault.base.result import Json
+from neurofault.core import Arrays, Data, revised, turns, with_weights
+from neurofault.diagnoses.table import CAUSES
 from neurofault.formats.data.arrays import holding, read_npz, write_npz
 from neurofault.formats.models.load import save_model
 from neurofault.formats.models.pytorch import self_describing
@@ -17,11 +19,14 @@ from neurofault.lab.faults import plant
 from neurofault.reading.attach import attach
 from neurofault.repairs.training import train
 from neurofault.results.check import Check
+from neurofault.results.repair import Repair
 from neurofault.runs import folder
 from neurofault.verbs.check import check
+from neurofault.verbs.repair import repair
 from neurofault.verbs.run import File
 
 TRAINING = 3000  # of the 5,000 digits; the others are for the check
+RARE, KEPT = 8, 6  # the digit that training hardly sees, and how many of it are left
 FAULTY, REPAIRED, DIGITS = "faulty.safetensors", "repaired.safetensors", "digits.npz"
 
 
@@ -42,9 +47,10 @@ def demo(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model = self_describing(blueprint.build(), blueprint)
-    with attach(model, Data(digits["x"][:TRAINING], digits["y"][:TRAINING]), seed=seed, device=device) as subject:
+    rows = np.flatnonzero((digits["y"][:TRAINING] != RARE) | (turns(digits["y"][:TRAINING]) < KEPT))
+    with attach(model, Data(digits["x"][rows], digits["y"][rows]), seed=seed, device=device) as subject:
         weights = train(
-            subject.network, TRAINING, lambda rows, *_: subject.tensors(rows), epochs=5, rate=0.1, seed=seed
+            subject.network, len(rows), lambda rows, *_: subject.tensors(rows), epochs=5, rate=0.1, seed=seed
         )
     with attach(with_weights(model, weights), data, device=device) as subject:
         healthy, fault = (
@@ -54,14 +60,20 @@ def demo(
 
     faulty = replace(fault.model, origin=replace(model.origin, name="" if out is None else str(Path(out, FAULTY))))
     data = data if out is None else revised(data, name=str(Path(out, DIGITS)))
-    result = check(faulty, data, repair=True, seeds=100, seed=seed, device=device, batch_size=batch_size)
+    running: Json = {"seed": seed, "device": device, "batch_size": batch_size}
+    result, repairs = check(faulty, data, seeds=100, **running), list[Repair]()
+    for method in filter(None, (CAUSES[finding.cause].repair for finding in result.findings)):
+        fix = repair(repairs[-1].model or faulty if repairs else faulty, data, method=method, **running)
+        repairs += [fix] * fix.improved
     (layer, index), *_ = fault.neurons
     story = (
-        f"A LeNet-5 was trained on {TRAINING:,} digits, to {healthy:.2%} on others. Then the incoming weights of its "
-        f"neuron {layer}[{index}] were amplified, and the check was not told."
+        f"A LeNet-5 was trained on {len(rows):,} digits, of which only {KEPT} were eights. Then the weights "
+        "of its neuron "
+        f"{layer}[{index}] were amplified. The check was told of neither fault."
     )
-    planted = {"layer": layer, "index": index, "accuracy": healthy}
-    result = replace(result, verdict=(story, *result.verdict), _planted=planted)
+    verdict = (f"{story} {result.verdict[0]}", *result.verdict[1:], *(fix.verdict for fix in repairs))
+    planted = {"layer": layer, "index": index, "accuracy": healthy, "class": RARE}
+    result = replace(result, verdict=verdict, repair=repairs[-1] if repairs else None, _planted=planted)
     if out is not None:
         _make_room(Path(out), force, unseen)
         result.save(out, force=force)

@@ -1,4 +1,4 @@
-"""Brings neurons that never fire back into use, and trains the network to use them."""
+"""Brings neurons that never fire back into use."""
 
 import numpy as np
 import torch
@@ -6,11 +6,13 @@ from torch import Tensor
 
 from neurofault.core import Subject, Weights, generator_for, gradient
 from neurofault.localizers.edits import entries
+from neurofault.localizers.sampling import split
 from neurofault.repairs.request import Patch, Request, patched
 from neurofault.repairs.training import train
 
 ROWS = 256  # a neuron that fires for one row in 50 goes unseen on these less than 1% of the time
-EPOCHS, RATE = 12, 0.03
+STEPS, BATCH = 60, 64  # for the biases alone
+EPOCHS, RATE = 12, 0.03  # for all weights
 
 
 def dead(subject: Subject, rows: np.ndarray) -> np.ndarray:
@@ -28,23 +30,55 @@ def dead(subject: Subject, rows: np.ndarray) -> np.ndarray:
     return torch.stack(network.in_batches(len(x), silent)).all(0).cpu().numpy()
 
 
-def revived(subject: Subject, rows: np.ndarray) -> Weights:
-    """Layer by layer, shifts each dead neuron's bias until its mean value is 0. Then all weights are trained."""
-    network, anatomy, weights = subject.network, subject.network.anatomy, dict[str, Tensor]()
-    x, silent = subject.tensors(subject.spread(rows, ROWS))[0], dead(subject, rows)
+def rebiased(subject: Subject, rows: np.ndarray, silent: np.ndarray) -> Weights:
+    """Fits the biases of the silent neurons, and nothing else. Each starts where it gives its layer's usual value."""
+    network, anatomy, rng = subject.network, subject.network.anatomy, np.random.default_rng(subject.seed)
+    x, parts = subject.tensors(subject.spread(rows, ROWS))[0], list[tuple[str, Tensor, Tensor, Tensor]]()
+
+    def weights() -> Weights:
+        changed: dict[str, Tensor] = {}
+        for name, places, unit, steps in parts:
+            bias = changed.get(name, network.parameters[name])
+            changed[name] = bias.flatten().index_add(0, places, (unit * steps).to(bias)).view(bias.shape)
+        return changed
+
     for place in np.unique(anatomy.depth[silent]).tolist():
-        layer, own = anatomy.layers[place], np.flatnonzero(silent[anatomy.depth == place])
-        for slot, (where, _) in list(zip(layer.slots, entries(network, layer, own.tolist()), strict=True))[-1:]:
-            if slot.role in ("bias", "shift"):
-                with patched(subject, weights, subject.evaluation):
-                    means, bias = network.values(x, [place]).mean(0)[own], network.parameters[slot.parameter]
-                    weights[slot.parameter] = bias.flatten().index_add(0, where[:, 0], -means.to(bias)).view(bias.shape)
-    with patched(subject, weights, subject.evaluation):
-        return train(network, len(rows), lambda order, *_: subject.tensors(rows[order]), EPOCHS, RATE, subject.seed)
+        layer, own = anatomy.layers[place], silent[anatomy.depth == place]
+        if layer.slots and layer.slots[-1].role in ("bias", "shift") and layer.kind != "recurrent":
+            with patched(subject, weights()):
+                values = network.values(x, [place])
+            usual, unit = 0 if own.all() else values[:, ~own].mean(0).median(), values.std(0).median().clamp_min(1e-6)
+            places = entries(network, layer, np.flatnonzero(own).tolist())[-1][0][:, 0]
+            parts.append((layer.slots[-1].parameter, places, unit, (usual - values[:, own].mean(0)) / unit))
+    if not parts:
+        return {}
+    free = [part[3].requires_grad_() for part in parts]
+    optimizer = torch.optim.Adam(free, 0.4)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, STEPS)
+    for _ in range(STEPS):
+        x, y = subject.tensors(rng.choice(rows, BATCH))
+        with torch.enable_grad():
+            slopes = gradient(network.task.loss(network.run(x, weights=weights())[0], y).mean(), free)
+        for steps, slope in zip(free, slopes, strict=True):
+            steps.grad = slope
+        optimizer.step()
+        schedule.step()
+    return weights()
+
+
+def retrained(subject: Subject, rows: np.ndarray, start: Weights) -> Weights:
+    """Trains all weights, for neurons that died before they had learned anything."""
+    with patched(subject, start):
+        return train(
+            subject.network, len(rows), lambda order, *_: subject.tensors(rows[order]), EPOCHS, RATE, subject.seed
+        )
 
 
 def repair(request: Request) -> Patch:
     subject, rows = request.subject, np.arange(len(request.subject))
-    if not (count := int(dead(subject, rows).sum())):
+    if not (silent := dead(subject, rows)).any():
         return Patch({}, what="every neuron fires for some input")
-    return Patch(revived(subject, rows), what=f"Reviving {count:,} dead neurons and training all weights")
+    fit, check = split(subject, rows, subject.evaluation.label, 0.2)
+    biases, what = rebiased(subject, fit, silent), f"Reviving {silent.sum():,} dead neurons"
+    patches = Patch(biases, what=what), Patch(retrained(subject, fit, biases), what=f"{what} and training all weights")
+    return max(patches, key=lambda patch: subject.evaluate_with(patch.weights, check if len(check) else fit).accuracy)

@@ -127,7 +127,7 @@ class Rebalance(RepairMethod):
 
 @dataclass(frozen=True, kw_only=True)
 class Revive(RepairMethod):
-    """Shifts the biases of neurons that never fire, and then trains all weights."""
+    """Refits the biases of neurons that never fire, and trains all weights too if that is better."""
 
     needs = "gradients"
     costs = "36 queries an input"

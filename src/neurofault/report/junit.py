@@ -14,7 +14,10 @@ def render(result: Json) -> str:
     # CI systems take a file without test cases for an error.
     conditions = result["conditions"] or [{"name": "completed", "passed": True, "message": "No conditions were set."}]
     failing = [f"Class {c['class']}: {c['failing']:,} of {c['inputs']:,} fail." for c in still_failing(result)[:100]]
-    details = "\n".join([*result["verdict"], *result["notes"], *failing])
+    findings = [
+        "Finding: {summary} {evidence} {advice} Run: {command}".format(**one) for one in result.get("findings", ())
+    ]
+    details = "\n".join([*findings, *result["verdict"], *result["notes"], *failing])
     counts = {"tests": str(len(conditions)), "failures": str(sum(not one["passed"] for one in conditions))}
     counts |= {"errors": "0", "time": f"{result['seconds']:.3f}"}
     root, tested = ElementTree.Element("testsuites", counts), _tested(result["settings"])

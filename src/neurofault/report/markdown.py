@@ -21,6 +21,11 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(lines) + (f"\n\nAnd {len(rows) - SHOWN:,} more." if len(rows) > SHOWN else "")
 
 
+def _fenced(command: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
+    return f"{fence}\n{command}\n{fence}"
+
+
 def _against(result: Json, baseline: Json) -> list[str]:
     runs = [baseline, result["generate"]]
     rows = [
@@ -36,18 +41,22 @@ def render(result: Json) -> str:
     blocks = [f"### neurofault {result['kind']}: {state}"]
     if settings := result["settings"]:
         blocks.append(f"Model {_text(settings['model'])} on {_text(settings['data'])}.")
+    for number, finding in enumerate(result.get("findings", ()), 1):
+        blocks.append(
+            f"**{number}\\. {_text(finding['summary'])}** {_text(finding['evidence'])} {_text(finding['advice'])}"
+        )
+        blocks.append(_fenced(finding["command"]))
     blocks.append("\n".join(f"- {_text(line)}" for line in result["verdict"]))
     blocks += [f"> {_text(note)}" for note in result["notes"]]
     if baseline := result.get("baseline"):
         blocks += _against(result, baseline)
     if neurons := result.get("localize", {}).get("neurons"):
         rows = [[f"{n['layer']}[{n['index']}]", n["evidence"]] for n in neurons[:3]]
-        blocks.append(_table(["Most suspicious neurons", "Evidence"], rows))
+        blocks += [_table(["Most suspicious neurons", "Evidence"], rows)] * bool(result["localize"]["suspect"])
     if classes := still_failing(result):
         blocks.append(
             _table(["Class", "Still failing", "Saved"], [[c["class"], c["failing"], c["inputs"]] for c in classes])
         )
-    if command := result.get("next_command"):
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", command))])
-        blocks.append(f"Next:\n\n{fence}\n{command}\n{fence}")
+    if result.get("next_command") and not result.get("findings"):
+        blocks += ["Next:", _fenced(result["next_command"])]
     return "\n\n".join(blocks) + "\n"

@@ -13,10 +13,15 @@ from neurofault.generators.driver import Found
 from neurofault.runs import identity
 
 
-def step_of(subject: Subject, purpose: str, verb: str, feeding: Mapping[str, Any], **options: str) -> Step:
-    """`feeding` has the options of the model and the data that earlier findings have changed."""
+def step_of(
+    subject: Subject, purpose: str, verb: str, feeding: Mapping[str, Any], skip: int = 0, /, **options: str
+) -> Step:
+    """`feeding` has the options of the model and the data that earlier findings have changed.
+
+    `skip` passes over that many free names for a repaired model, which other steps have taken.
+    """
     flags = [*as_typed(feeding), *(word for name, value in options.items() for word in (flag(name), value))]
-    flags += ["--out", _repaired(subject)] if verb == "repair" else []
+    flags += ["--out", _repaired(subject, skip)] if verb == "repair" else []
     given = [f"{name}={value if name == 'distance' else repr(value)}" for name, value in options.items()]
     of_model, of_data = (
         ", ".join(f"{k}={v!r}" for k, v in feeding.items() if (k in OF_DATA) == own) for own in (False, True)
@@ -77,14 +82,14 @@ def _typed(distance: float) -> str:
     return f"{levels}/255" if len(text) > 5 and math.isclose(levels / 255, distance) else text
 
 
-def _repaired(subject: Subject) -> str:
+def _repaired(subject: Subject, skip: int) -> str:
     """A free name, of the kind that the weights came in."""
     origin = subject.network.model.origin
     own = [file.suffix.lower() for file in (Path(origin.name), *origin.files)]
     suffix = next((suffix for suffix in own if suffix in origin.suffixes), "".join(origin.suffixes[:1]))
-    return _free("repaired", suffix)
+    return _free("repaired", suffix, skip)
 
 
-def _free(stem: str, suffix: str) -> str:
+def _free(stem: str, suffix: str, skip: int = 0) -> str:
     names = (f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in itertools.count(1))
-    return next(name for name in names if not Path(name).exists())
+    return next(itertools.islice((name for name in names if not Path(name).exists()), skip, None))

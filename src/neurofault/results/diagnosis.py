@@ -37,13 +37,9 @@ def findings_of(subject: Subject, proofs: Sequence[Proof], train: Data | None = 
                 subject, "Feed the model with these options, here and wherever you use it.", "check", feeding, **again
             )
         elif method and not proof.advice:
-            step = step_of(
-                subject,
-                CURES[method],
-                "repair",
-                feeding,
-                **({} if method == "neurons" and not findings else {"method": method}),
-            )
+            earlier = sum(one.command.startswith("neurofault repair") for one in findings)
+            purpose = CURES[method] + " To keep the repair above, give its result as the model." * bool(earlier)
+            step = step_of(subject, purpose, "repair", feeding, earlier, method=method)
         else:
             step = step_of(subject, f"{proof.advice} Then check again.", "check", feeding, **again)
         before, after = (proof.effect.before, proof.effect.after) if proof.effect else (None, None)
