@@ -21,6 +21,7 @@ NAMES = (
     "shortcuts",
     "scale",
     "large",
+    "classes",
 )
 HEADER = ["figure", "ours", "beside", "target", ""]
 

@@ -41,8 +41,11 @@ def test_every_command_works(name, nf_run):
     assert Path("run/report.html").stat().st_size > 1000
 
     export = "--export files" * (case.kind in ("pictures", "audio"))
-    generated = run("generate", f"--seeds 8 --distance {distance} {export}")
-    assert generated["failures"] == checked["generate"]["failures"]
+    generated = run("generate", f"--seeds 8 --distance {distance} {export} --out first")
+    with np.load("run/rows.npz") as rows, np.load("run/failures.npz") as ours, np.load("first/failures.npz") as first:
+        both = np.intersect1d(rows["seeds"], np.flatnonzero(rows["passed"])[:8])  # `check` spreads its seeds
+        assert len(both)
+        assert [(ours["source"] == row).sum() for row in both] == [(first["source"] == row).sum() for row in both]
     if export:
         replayed = run("replay", data="files")
         assert replayed["failing"] == replayed["rows"] == generated["failures"]
@@ -69,7 +72,8 @@ def test_every_command_works(name, nf_run):
 
 def test_an_export_replaces_an_earlier_one_and_keeps_classes_named_by_numbers(tmp_path):
     module, x = torch.nn.Linear(16, 3), torch.randint(256, (9, 4, 4), dtype=torch.uint8)
-    model, data = nf.Model(module, classes=["2", "0", "1"]), nf.Data(x, module(x.flatten(1) / 255).argmax(1))
+    names = np.array(["2", "0", "1"])
+    model, data = nf.Model(module, classes=names.tolist()), nf.Data(x, names[module(x.flatten(1) / 255).argmax(1)])
     nf.generate(model, data, distance=1).export(tmp_path)
     (tmp_path / "notes.txt").write_text("mine")
     suite = nf.generate(model, data, distance=1, seeds=2)

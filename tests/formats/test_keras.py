@@ -233,5 +233,6 @@ def test_a_functional_model_with_attention_and_a_skip_gives_the_answers_of_keras
     model.save(tmp_path / "m.keras")
     with running(load_model(tmp_path / "m.keras"), x) as network:
         close(network.run(x, gates=torch.ones(7, network.anatomy.neurons))[0], model(x))
-        assert {layer.name: layer.size for layer in network.anatomy.layers} == {"embed": 6, "attention": 6}
+        projections = {"attention": 2 * 4, "attention#2": 2 * 4, "attention#3": 2 * 4, "attention#4": 6}
+        assert {layer.name: layer.size for layer in network.anatomy.layers} == {"embed": 6} | projections
         checks.check_slots(network, x)

@@ -55,7 +55,7 @@ def test_a_model_that_scales_pixels_itself_is_fed_0_to_255(kind):
     model = as_model(as_model(net))
     assert [(guess.option, guess.doubtful) for guess in model.origin.guesses] == [("--bounds", False)]
     with attach(model, Data(PIXELS, LABELS)) as subject:
-        close(subject.network.logits(subject.batch(np.arange(6))[0]), net(PIXELS.astype(np.float32), training=False))
+        close(subject.network.logits(subject.tensors(np.arange(6))[0]), net(PIXELS.astype(np.float32), training=False))
 
 
 @pytest.mark.parametrize(

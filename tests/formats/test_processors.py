@@ -59,7 +59,7 @@ def fed(model, data):
         attach(model, fitted(data, model)) as subject,
         model.module.register_forward_pre_hook(lambda _, x: seen.extend(x)),
     ):
-        subject.network.logits(subject.batch(np.arange(2))[0])
+        subject.network.logits(subject.tensors(np.arange(2))[0])
     return seen[-1]
 
 

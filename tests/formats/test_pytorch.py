@@ -110,13 +110,13 @@ def test_weights_in_a_pickled_module_are_written_back(code, net, tmp_path):
 def test_mistakes_in_naming_a_model_say_what_to_type(code, net, tmp_path):
     torch.save(net.state_dict(), tmp_path / "weights.pt")
     (tmp_path / "cut.pt").write_bytes((tmp_path / "weights.pt").read_bytes()[:500])
-    (tmp_path / "model.xyz").touch()
+    (tmp_path / "model.xyz").write_text("some notes")
     for name, message in {
         code.removesuffix(":net"): "Say which object",
         code + "work": "defines: net, needs",
         code.replace(":net", ":needs"): "without arguments",
         tmp_path / "weights.pt": "--weights",
-        tmp_path / "cut.pt": "Cannot read .*cut.pt",
+        tmp_path / "cut.pt": "cut.pt is cut off",
         tmp_path / "absent.onnx": "no file",
         tmp_path / "model.xyz": "no known model format",
         tmp_path: "without config.json",

@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from neurofault.base.errors import InputError
+from neurofault.core import Model
 from neurofault.formats.data import arrays
 from neurofault.formats.data.load import load_data
+from neurofault.reading.attach import attach
 from neurofault.reading.scale import space_of
 
 CLEAN = "age,weight,label\n30,61.5,yes\n50,80.25,no\n40,70,yes\n"
@@ -99,7 +101,8 @@ def test_changes_follow_each_columns_range_and_whole_columns_stay_whole(read):
 
 def test_saved_rows_keep_the_bounds_and_frozen_columns_of_the_whole_table(read, tmp_path):
     data = read(CLEAN, freeze=["Age"], limit=1)
-    arrays.write_npz(tmp_path / "f.npz", {"x": data.x[:1], "y": data.y} | arrays.description(data))
+    with attach(Model(torch.nn.Linear(2, 2)), data) as subject:
+        arrays.write_npz(tmp_path / "f.npz", {"x": data.x[:1], "y": data.y} | arrays.description(subject))
     space = space_of(load_data(tmp_path / "f.npz"), None)
     assert (space.kind, space.high.tolist(), space.frozen.tolist()) == ("table", [50, 80.25], [True, False])
     assert np.array_equal(space.whole, [True, False])

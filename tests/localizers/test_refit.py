@@ -5,6 +5,7 @@ from support import accuracy, digits, small, unseen
 from torch import nn
 
 import neurofault as nf
+from neurofault.core import Classification
 
 
 def flipped(layer, index):
@@ -60,3 +61,12 @@ def test_a_regression_has_its_broken_neuron_found():
     module[0].weight.data[index] *= -1
     tolerance = float((module(x) - y).detach().abs().median())
     assert nf.localize(nf.Model(module, tolerance=tolerance), (x, y)).neurons[0].index == index
+
+
+@pytest.mark.parametrize("classes", [10, 64, 65, 500])
+def test_the_tempered_loss_of_many_classes_is_close_to_cross_entropy(classes):
+    out, temperatures = 8 * torch.randn(3, 40, classes), torch.tensor([0.5, 1.0])
+    y = torch.cat([out[0, :20].argmax(1), out[0, 20:].argmin(1)])
+    expected = [[torch.nn.functional.cross_entropy(one / t, y, reduction="none") for t in temperatures] for one in out]
+    found = Classification(classes).tempered_loss(out, y, temperatures)
+    torch.testing.assert_close(found, torch.stack(list(map(torch.stack, expected))), atol=1e-3, rtol=1e-5)

@@ -15,11 +15,11 @@ from support import digits, small
 from torch import nn
 
 import neurofault as nf
-from neurofault.exhibits import collect as exhibits
 from neurofault.exhibits.thumbnails import Thumbnails
 from neurofault.reading.attach import attach
 from neurofault.reading.scale import space_of
 from neurofault.report import page
+from neurofault.results.arrays import run_arrays
 
 RNG = np.random.default_rng
 
@@ -205,9 +205,10 @@ def test_a_hundred_thousand_failures_stay_under_ten_megabytes():
     data = nf.Data(x, mostly_right(module, x, classes=10))
     suite = nf.generate(module, data, seeds=200, distance=0.5)
     rows = np.arange(100_000) % suite.failures
-    many = replace(suite, **{key: getattr(suite, key)[rows] for key in ("x", "y", "predicted", "source", "distance")})
+    failures = {key: value[rows] for key, value in suite._found.failures.items()}
+    many = replace(suite, **failures, _found=replace(suite._found, failures=failures))
     with attach(nf.Model(module), data) as subject:
-        shown = exhibits.collect(subject, None, many)
+        shown = run_arrays(subject, None, many._found)["exhibits"]
     text = page.render(many.to_dict(), shown)
     np.savez(file := io.BytesIO(), **shown)
     assert len(text.encode()) + file.tell() < 1e6

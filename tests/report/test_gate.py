@@ -114,8 +114,8 @@ def test_a_baseline_sets_the_search_and_refuses_another(capsys):
 def test_a_baseline_notices_other_inputs_under_the_same_labels(capsys):
     run("check", "--out old")
     np.savez("other.npz", x=np.float32([X, X[::-1]]).T, y=Y)
-    assert run("check", "--baseline old", data="other.npz") == 0
-    assert "the inputs differ" in capsys.readouterr().err
+    assert run("check", "--baseline old", data="other.npz") == 2
+    assert "10 inputs differ" in capsys.readouterr().err
 
 
 def suggested(capsys, options="", weights="old.safetensors"):

@@ -152,6 +152,15 @@ class Torch:
         return out, tap.values(out) if len(read) else out[:, :0]
 
 
+def _scale(out: Tensor, closing: Collection[str], sums_to_one: bool) -> float:
+    """The size of the logits behind some outputs, up to 1. Probabilities cannot show the lead of very small ones."""
+    if not (closing or sums_to_one):
+        return float(out.nan_to_num(1).abs().max().clamp(1e-30, 1))
+    logits = out if (out < 0).any() else out.log() if sums_to_one else out.logit()
+    logits = logits - logits.amax(1, keepdim=True) if out.shape[1] > 1 else logits
+    return float(logits.nan_to_num(1).abs().max().clamp(0.01, 1))
+
+
 @contextmanager
 def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network]:
     """The network, for as long as the module is borrowed."""
@@ -166,10 +175,8 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
             usable = all(layer.kind != "recurrent" for layer in anatomy.layers + anatomy.heads)
             stack.enter_context(torch.backends.cudnn.flags(enabled=usable, deterministic=True, allow_tf32=False))
         sums_to_one = bool(out.shape[1] > 1 and (out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
-        scale = 1.0 if anatomy.closing or sums_to_one else float(out.nan_to_num(1).abs().max().clamp(1e-30, 1))
-        task: Task = Classification(
-            out.shape[1], sums_to_one and not (anatomy.squashes or anatomy.stray_softmax), scale
-        )
+        probabilities = sums_to_one and not (anatomy.squashes or anatomy.stray_softmax)
+        task: Task = Classification(out.shape[1], probabilities, _scale(out, anatomy.closing, sums_to_one))
         if model.tolerance is not None:
             task = Regression(out.shape[1], model.tolerance)
         yield Network(*(getattr(reading, item.name) for item in fields(Reading)), backend=backend, task=task)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
 
 
 class _Values:
@@ -81,7 +82,8 @@ def _walk(value: Any, seen: dict[int, Any]) -> Iterator[_Values | _Contents]:
         return
     seen[id(value)] = value
     if isinstance(value, Tensor):
-        if value.layout == torch.strided and not (value.is_meta or nn.parameter.is_lazy(value) or value.is_inference()):
+        empty = value.is_meta or isinstance(value, FakeTensor) or nn.parameter.is_lazy(value)  # as an export's examples
+        if value.layout == torch.strided and not (empty or value.is_inference()):
             yield _Values(value)
         return
     if not isinstance(value, tuple):

@@ -56,9 +56,9 @@ def answers(network: Network, out: Tensor, batch: Batch) -> Arrays:
     """A batch's part of an `Evaluation`, from the network's outputs on it."""
     finite = network.task.answered(out)
     if not finite.all() and "seed" not in batch.columns:  # for a saved failure, that is the way in which it fails
+        row = batch.columns.get("place", batch.rows)[int(finite.byte().argmin())]
         raise InputError(
-            f"The model's output is NaN or infinite for row {batch.rows[int(finite.byte().argmin())]}. "
-            "Check its weights for NaN, and --mean and --std."
+            f"The model's output is NaN or infinite for row {row}. Check its weights for NaN, and --mean and --std."
         )
     task, y = network.task, network.tensor(batch.y)
     scores, label = task.scores(out, y)

@@ -1,6 +1,8 @@
 """A model that is ready to run: how it reads its inputs, the back end that runs it, and its task."""
 
-from collections.abc import Callable, Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -9,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, brief
 from neurofault.core.model import Weights
 from neurofault.core.reading import Reading
 from neurofault.core.space import as_tensor
@@ -70,7 +72,9 @@ class Network(Reading):
         with torch.enable_grad():
             x = self.decode(self.sample).requires_grad_()
             out = self.run(x)[0]
-            return out.requires_grad and torch.autograd.grad(out.sum(), x, allow_unused=True)[0] is not None
+            with suppress(InputError):
+                return bool(gradient(out.sum(), [x]))
+        return False
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return as_tensor(array, self.device)
@@ -124,11 +128,17 @@ class Network(Reading):
 
 def gradient(total: Tensor, wrt: list[Tensor]) -> list[Tensor]:
     """Zero for a tensor that took no part, and an error if none did."""
-    found = torch.autograd.grad(total, wrt, allow_unused=True) if total.requires_grad else [None] * len(wrt)
+    cause = "its forward pass detaches, casts to whole numbers, or runs under no_grad or outside torch"
+    found: Sequence[Tensor | None] = ()
+    try:
+        found = torch.autograd.grad(total, wrt, allow_unused=True) if total.requires_grad else ()
+    except RuntimeError as error:
+        if not re.search("not implemented|inplace operation", str(error)):
+            raise
+        cause = f"torch cannot go back through one of its operations ({brief(error)})"
     if all(grad is None for grad in found):
         raise InputError(
-            "The model gives no gradient: its forward pass detaches, or runs under no_grad or outside torch. "
-            "Remove that, or use methods that need none: the generators noise and deephunter, and the spectrum "
-            "localizers."
+            f"The model gives no gradient: {cause}. Remove that, or use methods that need none: the generators noise "
+            "and deephunter, and the spectrum localizers."
         )
     return [torch.zeros_like(tensor) if grad is None else grad for tensor, grad in zip(wrt, found, strict=True)]

@@ -59,6 +59,8 @@ class Space:
         step = change.detach().cpu().numpy().astype(np.float64) * self.units
         exact = seeds + np.where(self.whole, np.rint(step), step)
         exact = exact.clip(0, self.max_value) if self.max_value else exact.clip(self.low, self.high)
+        if seeds.dtype.kind in "iu":  # the bounds may reach beyond the type
+            exact = exact.clip(np.iinfo(seeds.dtype).min, np.iinfo(seeds.dtype).max)
         stored = np.where(step == 0, seeds, exact.astype(seeds.dtype))
         if stored.dtype.kind == "f":
             outward = np.abs(stored.astype(np.float64) - seeds) > np.abs(exact - seeds)

@@ -41,6 +41,7 @@ class Subject:
         stored = np.asarray(self.data.x[places])
         self.network.space.validate(stored, places)
         columns = {} if files is None else {"file": np.array(["/".join(files[place].parts[-2:]) for place in places])}
+        columns["place"] = places
         if self.data.origin.seeds is not None:
             columns["seed"] = self.data.origin.seeds[places]
         return Batch(rows, {"x": stored}, self.y[rows], columns)

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from neurofault.base.errors import InputError
 
 NO_ANSWER = "not a number"
+LEADING = 64  # classes in a tempered loss, whose work and memory would else be classes times temperatures
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,16 @@ class Classification:
         return F.cross_entropy(out, y, reduction="none")
 
     def tempered_loss(self, out: Tensor, y: Tensor, temperatures: Tensor) -> Tensor:
-        """(..., temperatures, rows): the loss of outputs (..., rows, outputs) when divided by each temperature."""
-        right = out.gather(-1, y.expand(out.shape[:-1])[..., None])
+        """(..., temperatures, rows): the loss of outputs (..., rows, outputs) when divided by each temperature.
+
+        Of many classes, only the right one and each row's leading wrong ones count.
+        """
+        kept = y.expand(out.shape[:-1])[..., None]
+        if self.count > LEADING:
+            top = out.detach().topk(LEADING).indices
+            out = out.gather(-1, torch.cat([kept, top[..., :-1].where(top[..., :-1] != kept, top[..., -1:])], -1))
+            kept = torch.zeros_like(kept)
+        right = out.gather(-1, kept)
         lead = (out - right).clamp_min(-1e30).transpose(-1, -2)[..., None, :, :] / temperatures[:, None, None]
         return lead.logsumexp(-2)
 
@@ -62,7 +71,7 @@ class Classification:
 
     def magnitude(self, out: Tensor) -> Tensor:
         """Per row, the size of the numbers whose rounding could change the outcome."""
-        return out.amax(1).abs() + self.scale
+        return out.amax(1).abs() * (self.scale if self.probabilities else 1) + self.scale
 
     def answer(self, out: Tensor, outcome: Tensor) -> Tensor:
         """What the model said, in the form of the targets. The class is -1 where its output is not a number."""

@@ -60,7 +60,8 @@ class Baseline:
         relabelled = (
             int((before != after).reshape(len(now), -1).any(1).sum()) if before.shape == after.shape else len(now)
         )
-        if difference := self._difference(subject, relabelled):
+        mostly = f"{relabelled:,} of {len(now):,} labels differ" if 2 * relabelled >= len(now) else None
+        if difference := self._difference(subject, relabelled) or mostly:
             raise InputError(
                 f"The baseline {self.path} was run on other data: {difference}. Give the same data, in the same order."
             )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.core import Subject
-from neurofault.generators.driver import Found
+from neurofault.generators.driver import OBSTACLES, Found
 
 LISTED = 1000  # rows of a list in a result; its count is always whole
 
@@ -36,7 +36,7 @@ def max_broken(subject: Subject, found: Found, most: float) -> Condition:
     if broken / seeds > most:
         return Condition("max-broken", False, f"{share}, over {allowed}.")
     if (broken + untested) / seeds > most:
-        why = "nothing in them can change within the distance" if found.total("fixed") else "every gradient there was 0"
+        why = OBSTACLES[max(OBSTACLES, key=lambda name: found.stuck(name).sum())]
         return Condition(
             "max-broken",
             False,

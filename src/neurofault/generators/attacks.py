@@ -83,7 +83,7 @@ def attack(network: Network, name: str, x: Tensor, y: Tensor, distance: float, s
         )  # fmt: skip
         if distance == 0 and name not in UNBOUNDED:
             return torch.zeros_like(x)
-        labels = None if name == "jsma" else np.eye(network.task.count, dtype=np.float32)[y.cpu().numpy()]
+        labels = None if name == "jsma" else network.task.ideal(y).cpu().numpy()
         frozen = network.space.frozen
         mask = {"mask": (~frozen).astype(np.float32)} if frozen.any() else {}  # keeps random starts off those columns
         built = _build(name, classifier, distance, network.batch_size, view.image)

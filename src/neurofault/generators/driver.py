@@ -19,6 +19,11 @@ from neurofault.generators.table import GeneratorMethod, Prepared
 
 FAILURE_KEYS = ("x", "y", "predicted", "source", "distance")
 MEANS = {"loss": "loss", "correct": "accuracy", "l1": "l1", "l2": "l2", "linf": "linf", "raised": "raised"}
+OBSTACLES = {
+    "fixed": "nothing in them can change within the distance",
+    "flat": "every gradient there was 0",
+    "tied": "a wrong answer led there by no more than rounding can change",
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,12 @@ class Found:
 
     @property
     def untested(self) -> int:
-        """The unbroken seeds that no change was possible for, or that gave a gradient search nothing to follow."""
-        stuck = self.per_seed.get("flat", False) | self.per_seed.get("fixed", False)
-        return int((stuck & ~np.isin(self.rows, self.broken)).sum())
+        """The unbroken seeds that the search could not decide, for any of the causes in `OBSTACLES`."""
+        return int(self.stuck(*OBSTACLES).sum())
+
+    def stuck(self, *obstacles: str) -> np.ndarray:
+        met = np.any([self.per_seed.get(name, np.zeros(len(self.rows), bool)) for name in obstacles], 0)
+        return met & ~np.isin(self.rows, self.broken)
 
     def total(self, key: str) -> float:
         return np.sum(self.per_seed.get(key, 0)).item()
@@ -94,9 +102,10 @@ def _job(generator: Generator, budget: Budget, finals: bool, network: Network, s
         "queries": search.spent,
         "failing_iterations": search.failing_iterations,
         "flat": flat,
+        "tied": search.tied,
         "fixed": ~(ball.high - ball.low).flatten(1).any(1),
         "loss": seen.loss,
-        "correct": seen.scores.argmax(1) == search.label,
+        "correct": (seen.scores.argmax(1) == search.label) & (seen.failing < 0),
         **{name: final.flatten(1).norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
     }
     found = search.verdict() | {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
@@ -165,6 +174,8 @@ def _notes(network: Network, method: GeneratorMethod, found: Found) -> Iterator[
             f"Every gradient was 0 around {flat:,} of {seeds:,} seeds, so random changes were tried there, which "
             "find less."
         )
+    if tied := int(found.stuck("tied").sum()):
+        yield f"{tied:,} of {seeds:,} seeds count as untested, since {OBSTACLES['tied']}."
     said = found.failures["predicted"]
     if unanswered := int((said < 0 if said.ndim == 1 else ~np.isfinite(said).all(1)).sum()):
         yield f"In {unanswered:,} of the failures, the model's output is not a number."

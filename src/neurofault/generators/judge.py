@@ -61,6 +61,7 @@ class Search:
         self.kept: list[tuple[Tensor, Tensor, Tensor]] = []  # who, change, and whether it may leave the distance
         self.extras: dict[str, Tensor] = {}  # one row per seed, which a generator adds to the results
         self.steepest = self.x.new_full((len(self.x),), -1)  # of each seed's gradients so far; -1 before the first
+        self.tied = torch.zeros_like(self.everyone, dtype=torch.bool)  # a wrong answer led, but by too little to count
         self._streams: dict[int, torch.Generator] = {}
 
     def uniform(self, who: Tensor, *shape: int) -> Tensor:
@@ -106,6 +107,7 @@ class Search:
         seen = self.look(who, change, objective, read=read, gates=gates)
         if objective or gates:
             self.steepest.scatter_reduce_(0, who, seen.gradient.flatten(1).norm(torch.inf, 1), "amax")
+        self.tied[who[(seen.failing < 0) & (seen.scores.argmax(1) != self.label[who])]] = True
         self.charge(who, WITH_GRADIENT if objective or gates else 1)
         self._keep(who, change, seen.failing, torch.zeros_like(who) if beyond is None else beyond.long())
         return seen

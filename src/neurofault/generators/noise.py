@@ -17,7 +17,8 @@ def search(search: Search) -> Tensor:
 def scatter(search: Search, who: Tensor, total: int) -> Tensor:
     """Tries `total` changes for each of these seeds, and returns the one with the greatest loss."""
     final, best = torch.zeros_like(search.x[who]), search.x.new_full((len(who),), -1)
-    places, at_once = torch.arange(len(who), device=who.device), max(min(AT_ONCE, 2**24 // final.numel()), 1)
+    widest = max(final.numel(), len(who) * search.network.task.count)
+    places, at_once = torch.arange(len(who), device=who.device), max(min(AT_ONCE, 2**24 // widest), 1)
     for done in range(0, total, at_once):
         count = min(at_once, total - done)
         changes = search.ball.direction(search.uniform(who, count, *final.shape[1:]).flatten(0, 1))

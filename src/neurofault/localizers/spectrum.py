@@ -41,7 +41,7 @@ class Spectrum:
         return np.where(np.isnan(scores), 0.0, scores)
 
 
-def _count(threshold: float, focuses: Sequence[Focus], network: Network, batch: Batch) -> Arrays:
+def _count(threshold: float, focuses: Sequence[Focus], labels: np.ndarray, network: Network, batch: Batch) -> Arrays:
     """How often each neuron is active in the passes and in the failures of each focus that the shard has rows of."""
     x = network.decode(batch.stored)
 
@@ -52,12 +52,11 @@ def _count(threshold: float, focuses: Sequence[Focus], network: Network, batch: 
     out, active = (torch.cat(parts) for parts in zip(*network.in_batches(len(x), read), strict=True))
     found = answers(network, out, batch)
     evaluation = Evaluation.join([found])
-    members = np.array(
-        [[focus.inputs(evaluation) & evaluation.passed, focus.failures(evaluation)] for focus in focuses]
-    )
-    present = np.flatnonzero(members.any((1, 2)))
-    counts = network.tensor(members[present].astype(np.float32)) @ active.float()  # exact: a shard has few rows
-    return found | {"present": present, "active": counts.cpu().numpy().astype(np.int32)}
+    present, passed = np.flatnonzero((labels < 0) | np.isin(labels, evaluation.label)), evaluation.passed
+    members = np.array([[focuses[n].inputs(evaluation) & passed, focuses[n].failures(evaluation)] for n in present])
+    members = members.reshape(len(present), 2, len(x))
+    counts = network.tensor(members.astype(np.float32)) @ active.float()  # exact: a shard has few rows
+    return found | {"present": present, "active": counts.cpu().numpy().astype(np.int32), "rows": members.sum(2)}
 
 
 def spectra(subject: Subject, focuses: Sequence[Focus], threshold: float = 0.0) -> list[Spectrum]:
@@ -65,12 +64,11 @@ def spectra(subject: Subject, focuses: Sequence[Focus], threshold: float = 0.0) 
     network = subject.network
     network.anatomy.require_neurons()
     active = np.zeros((len(focuses), 2, network.anatomy.neurons), np.int64)
-    for part in subject.scan("spectrum", partial(_count, threshold, tuple(focuses))):
+    totals = np.zeros((len(focuses), 2), np.int64)
+    labels = np.array([-1 if focus.label is None else focus.label for focus in focuses])
+    for part in subject.scan("spectrum", partial(_count, threshold, tuple(focuses), labels)):
         active[part["present"]] += part["active"]
-    evaluation = subject.evaluation
-    totals = [
-        ((focus.inputs(evaluation) & evaluation.passed).sum(), focus.failures(evaluation).sum()) for focus in focuses
-    ]
+        totals[part["present"]] += part["rows"]
     return [
         Spectrum(a[0], a[1], passes - a[0], fails - a[1]) for a, (passes, fails) in zip(active, totals, strict=True)
     ]

@@ -72,7 +72,7 @@ class Tap(TorchFunctionMode):
             self.seen[name] += 1
             if (name, self.seen[name]) in self.anatomy.skipped:
                 return args[0]  # logits go on instead: probabilities saturate, and lose their gradient
-        if self.anatomy.steps and name in ops.STEPS and args[0].requires_grad:
+        if self.anatomy.steps and name in ops.STEPS and args and args[0].requires_grad:
             # The straight-through estimator: the value is rounded, and the gradient is that of the identity.
             x, stepped = args[0], func(args[0].detach(), *args[1:], **kwargs)
             return x if ops.in_place(func) else stepped + (x - x.detach()).nan_to_num(0)

@@ -65,7 +65,7 @@ def _arranged(model: Model, data: Data, device: torch.device, errors: list[Excep
             if outputs.is_prediction(out, 2):
                 fitting.append(Reading(model, space, preprocess, key, sample, device))
             else:
-                errors.append(misfit.not_scores(tuple(np.shape(out))))
+                errors.append(outputs.not_scores(tuple(getattr(out, "shape", ()))))
         if len(fitting) > 1:
             raise InputError(
                 f"Inputs of shape {space.shape} can be fitted to the model's {group[0].shape} in more "

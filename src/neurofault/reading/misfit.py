@@ -9,13 +9,9 @@ from neurofault.core import Data, Model, Space
 IDENTIFIER = re.compile(r"(?i)(.*[ _])?(id|index|row|no|number|unnamed.*)")
 
 
-def not_scores(shape: tuple[int, ...]) -> InputError:
-    kinds = {3: "a detection or sequence model", 4: "a segmentation model"}
-    what = f" That is the output of {kinds[len(shape)]}, which neurofault cannot judge." if len(shape) in kinds else ""
-    return InputError(
-        f"The model runs, but 2 inputs gave an output of shape {shape}, not (2, classes).{what} Give a model with one "
-        "row of scores for each input, such as its classifier alone, or wrap it in a module that pools its output."
-    )
+def _about_shapes(error: Exception) -> bool:
+    usual = isinstance(error, RuntimeError | ValueError | AssertionError | IndexError)
+    return usual and bool(re.search(r"(?i)shape|size|dimension|channel|\dD|features|unpack|^$", str(error)))
 
 
 def refusal(model: Model, data: Data, space: Space, errors: list[Exception]) -> InputError:
@@ -32,6 +28,8 @@ def refusal(model: Model, data: Data, space: Space, errors: list[Exception]) -> 
         )
         if width > len(columns.names):
             return InputError(f"{counts} Add the missing columns, encoded as they were in training.")
+        if columns.names.tolist() == list(map(str, range(len(columns.names)))):  # an array, which --drop is not for
+            return InputError(f"{counts} Save the data without the others.")
         counting = columns.whole & (columns.high - columns.low + 1 == data.x.shape[0])
         likely = [
             name
@@ -45,10 +43,15 @@ def refusal(model: Model, data: Data, space: Space, errors: list[Exception]) -> 
     resize = " For audio, --seconds and --sample-rate set their length." if space.kind == "audio" else resize
     if not errors:
         return InputError(f"{found}takes {wanted}. Give data of the shape that it was trained on.{resize}")
-    said = f"{type(errors[0]).__name__}: {brief(errors[0])}"
-    if isinstance(errors[0], TypeError) and "argument" in said:
+    # An arrangement that the first layers accept reaches a bug further on, which torch seldom raises as these types.
+    bugs = (
+        one for one in errors if isinstance(one, AttributeError | NameError | KeyError | TypeError | ArithmeticError)
+    )
+    error = next(bugs, errors[0])
+    said = f"{type(error).__name__}: {brief(error)}"
+    if isinstance(error, TypeError) and re.search(r"forward\(\).*argument", said):
         return InputError(f"The model cannot be called with one tensor ({said}). Wrap it in a module that can.")
-    if not re.search(r"(?i)shape|size|dimension|channel|\dD|features", said):
+    if not _about_shapes(error):
         return InputError(
             f"The model failed on the data's inputs of shape {space.shape}, with {said}. Correct its code."
         )

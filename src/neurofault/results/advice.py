@@ -52,16 +52,15 @@ def advise(subject: Subject, findings: Sequence[Finding], found: Found | None) -
     if not seeds:
         return "There were no seeds to search from", step("See how the model and the data were read.", "inspect")
     headline = f"Small changes break {broken:,} of the {seeds:,} inputs tried"
-    if broken and not subject.network.has_gradients:
+    if broken and (not subject.network.has_gradients or len(subject) < 3):
         options = {
             "method": "noise",
             "distance": _typed(budget.distance),
             "norm": budget.norm,
             "out": _free("failures", ""),
         }
-        return headline, step(
-            "Save more failures to test against. Repairs need gradients, which the model lacks.", "generate", **options
-        )
+        lack = "more rows" if subject.network.has_gradients else "gradients, which the model lacks"
+        return headline, step(f"Save more failures to test against. Repairs need {lack}.", "generate", **options)
     if broken:
         # Training against failures knows the L-infinity distance alone.
         options = {"method": "harden"} | ({"distance": _typed(budget.distance)} if budget.norm == "linf" else {})

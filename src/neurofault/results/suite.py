@@ -18,7 +18,7 @@ from neurofault.formats.data import arrays, images
 from neurofault.generators.driver import Found
 from neurofault.runs.inputs import files_of
 
-EXPORTED = re.compile(r"row\d+_as_\d+\.(png|wav)")
+EXPORTED = re.compile(r"row\d+_as_-?\d+\.(png|wav)")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

@@ -157,7 +157,8 @@ def description(subject: Subject) -> Arrays:
     found |= {
         f"column_{key}": value for key, value in (asdict(data.origin.columns) if data.origin.columns else {}).items()
     }
-    if subject.network.task.has_classes and subject.names != tuple(map(str, range(len(subject.names)))):
+    named = subject.network.model.classes or subject.names != tuple(map(str, range(len(subject.names))))
+    if subject.network.task.has_classes and named:
         found["classes"] = subject.names
     return {key: np.array(value) for key, value in found.items() if value is not None}
 

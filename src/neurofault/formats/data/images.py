@@ -214,7 +214,7 @@ def fitted(data: Data, model: Model) -> Data:
         )
     if processor is None or kind_of(data) != "image":
         return data
-    if getattr(x, "crop", 1) != 1 or getattr(x, "squeeze", False):
+    if isinstance(x, Images | Resized) and (x.crop != 1 or x.squeeze):
         raise InputError("The model's own image processor resizes and crops the images. Leave out --crop and --resize.")
     if isinstance(array, np.ndarray):
         shape = _channels_last(array[0]).shape
