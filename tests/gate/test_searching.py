@@ -181,3 +181,9 @@ def test_repeated_rows_cannot_make_random_labels_look_learned():
     assert "64 rows were left out of --holdout" in " ".join(result.notes)
     with pytest.raises(nf.InputError, match="Every row of --holdout"):
         nf.repair(module, (x, y), holdout=(x[::-1], y[::-1]), **options)
+
+
+def test_deepfault_keeps_to_its_one_step_where_it_has_no_gradient():
+    model = Line(lambda x: torch.div(x, 1 / 255, rounding_mode="floor") / 255)
+    suite = nf.generate(model, (X, Y), method="deepfault", neurons=[("hidden", 0)])
+    assert (suite.queries, suite.to_dict()["untested"]) == (4 * 20, 20)

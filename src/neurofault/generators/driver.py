@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from neurofault.base.errors import InputError, counted
 from neurofault.base.options import at_least
@@ -78,32 +77,22 @@ def seeds_for(subject: Subject, generator: Prepared, count: int | None, only_cla
     return (rows if generator.classes is None else rows[np.isin(subject.y[rows], generator.classes)])[:count]
 
 
-def _go_on_without_gradients(search: Search) -> Tensor:
-    """Tries random changes on the unbroken seeds whose every gradient was 0, and marks those seeds."""
-    flat = (search.steepest == 0) & ~search.known[0].any(1)
-    if flat.any():
-        who = search.everyone[flat]
-        noise.scatter(
-            search,
-            who,
-            (search.budget.queries or noise.QUERIES + int(search.spent.max())) - int(search.spent[who].max()),
-        )
-    return flat
-
-
-def _job(generator: Generator, budget: Budget, finals: bool, network: Network, seeds: Batch) -> Arrays:
+def _job(generator: Generator, budget: Budget, finals: bool, goes_on: bool, network: Network, seeds: Batch) -> Arrays:
     search = Search(network, seeds, budget)
     final = search.ball.storable(search.project(search.everyone, generator(search)))
-    flat = _go_on_without_gradients(search)
+    fixed = ~(search.ball.high - search.ball.low).flatten(1).any(1)
+    flat = (search.steepest == 0) & ~search.known[0].any(1) & ~fixed
+    if goes_on and len(who := search.everyone[flat]):
+        noise.scatter(search, who, budget.queries - int(search.spent[who].max()) if budget.queries else noise.QUERIES)
     if budget.shrink:
         shrink(search)
-    seen, ball = search.look(search.everyone, final), search.ball
+    seen = search.look(search.everyone, final)
     per_seed = search.extras | {
         "queries": search.spent,
         "failing_iterations": search.failing_iterations,
         "flat": flat,
         "tied": search.tied,
-        "fixed": ~(ball.high - ball.low).flatten(1).any(1),
+        "fixed": fixed,
         "loss": seen.loss,
         "correct": (seen.scores.argmax(1) == search.label) & (seen.failing < 0),
         **{name: final.flatten(1).norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
@@ -118,7 +107,7 @@ def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray
     parts = list(
         subject.map(
             method.name.rpartition(":")[2],
-            partial(_job, generator.search, budget, finals),
+            partial(_job, generator.search, budget, finals, method.goes_on),
             cut(rows, network, *method.load),
         )
     )
@@ -169,11 +158,9 @@ def _notes(network: Network, method: GeneratorMethod, found: Found) -> Iterator[
         stiff := int((space.whole & ~space.frozen & (space.span > 0) & (space.span * distance < 0.9999)).sum())
     ):
         yield f"{counted(stiff, 'column')} not searched: a step to the next whole number is more than the distance."
-    if (flat := int(found.total("flat"))) and not fixed:
-        yield (
-            f"Every gradient was 0 around {flat:,} of {seeds:,} seeds, so random changes were tried there, which "
-            "find less."
-        )
+    if flat := int(found.total("flat")):
+        then = "random changes were tried there, which find less" if method.goes_on else "they could not be tested"
+        yield f"Every gradient was 0 around {flat:,} of {seeds:,} seeds, so {then}."
     if tied := int(found.stuck("tied").sum()):
         yield f"{tied:,} of {seeds:,} seeds count as untested, since {OBSTACLES['tied']}."
     said = found.failures["predicted"]

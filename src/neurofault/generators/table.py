@@ -24,6 +24,7 @@ _ITERATIONS = "iterations per seed (default: 20, or as many as --queries allows)
 class GeneratorMethod(Method):
     kinds: ClassVar[tuple[str, ...]] = ("image", "audio", "table", "array")
     needs_classes: ClassVar[bool] = False
+    goes_on: ClassVar[bool] = True  # with random changes, around a seed whose every gradient was 0
     needs_gradients: ClassVar[bool] = True
 
     @property
@@ -69,6 +70,7 @@ class Rivals(GeneratorMethod):
 class DeepFault(Spectral, GeneratorMethod):
     """DeepFault, Algorithm 2: one gradient step that raises the suspicious neurons of the seed's class."""
 
+    goes_on = False  # a neuron that no change reaches is a result of the method, and its one step is its cost
     needs = "gradients; classes; failures in the data"
     costs = "4 queries a seed, after one pass over the data"
     choose_for = "reproducing DeepFault; exercising given neurons"
