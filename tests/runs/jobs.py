@@ -7,6 +7,7 @@ import numpy as np
 from cli import tool
 
 # The model's file takes its class from a neighbour, and lets a test act at a chosen pass of a chosen process.
+# Only full batches count, so the small passes on loading do not move that moment.
 SOURCE = """
 import os, signal
 from helper import prepare
@@ -16,8 +17,8 @@ passes = {}
 
 class Watched(Small):
     def forward(self, x):
-        passes[os.getpid()] = passes.get(os.getpid(), 0) + 1
-        if passes[os.getpid()] == int(os.environ.get("DIE_AT", 0)):
+        passes[os.getpid()] = passes.get(os.getpid(), 0) + (len(x) == 32)
+        if len(x) == 32 and passes[os.getpid()] == int(os.environ.get("DIE_AT", -1)):
             os.kill(os.getpid(), getattr(signal, os.environ.get("DIE_OF", "SIGKILL")))
         return super().forward(prepare(x))
 """

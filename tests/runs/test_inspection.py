@@ -18,6 +18,7 @@ def test_a_model_is_described_without_data_if_its_input_shape_is_known():
 
 def test_a_poor_model_of_unscaled_photos_gets_a_hint():
     module, x = nn.Sequential(nn.Flatten(), nn.Linear(48, 10)), torch.rand(20, 3, 4, 4)
+    module[1].bias.data = -module[1].weight.data.sum(1) / 2  # or it would give one class for all, which is chance
     y = module(x).argmax(1)
     assert not nf.inspect(module, (x, y)).notes
     y[::2] = (y[::2] + 1) % 10

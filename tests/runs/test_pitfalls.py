@@ -84,7 +84,7 @@ class Detached(nn.Sequential):
 
 
 NO_GRADIENT = {"localize tarantula", "localize ochiai", "localize dstar", "localize random", "generate deephunter"}
-NO_GRADIENT |= {"generate noise", "coverage", "inspect", "replay"}
+NO_GRADIENT |= {"generate noise", "coverage", "inspect", "replay", "check"}
 NO_NEURONS = {"generate rivals", "generate noise", "repair retrain", "repair harden", "repair finetune"}
 NO_NEURONS |= {"robustness", "inspect", "replay"}
 
