@@ -65,7 +65,8 @@ def answers(network: Network, out: Tensor, batch: Batch) -> Arrays:
     predicted, best = scores.argmax(1).where(finite, (label + 1) % task.count), scores.topk(min(KEPT, task.count))
     found = {"label": label, "predicted": predicted, "answer": task.answer(out, predicted), "scores": best.values}
     found |= {"margin": margin(scores, label), "loss": task.loss(out, y), "top": best.indices.int()}
-    return {key: value.cpu().numpy() for key, value in found.items()}
+    # Copies, since small tensors that are kept can split the memory which the next shard's outputs would reuse.
+    return {key: value.cpu().numpy().copy() for key, value in found.items()}
 
 
 def evaluate(weights: Weights | None, network: Network, batch: Batch) -> Arrays:

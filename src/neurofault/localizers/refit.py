@@ -125,7 +125,8 @@ def _only(edits: list[Edit], numbers: np.ndarray) -> list[Edit]:
 
 
 def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray, prior: np.ndarray) -> list[Trial]:
-    network, failed, size = subject.network, ~subject.evaluation.passed[rows], 4 * subject.network.batch_size
+    network, failed = subject.network, ~subject.evaluation.passed[rows]
+    size = min(4 * network.batch_size, max(2**20 // network.task.count, 8))
     weight = np.where(failed, 1.0 if focus.label is None else max(len(rows) / 20 / max(failed.sum(), 1), 1.0), 1.0)
     losses, rights = [], []
     for start in range(0, len(rows), size):

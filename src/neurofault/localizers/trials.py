@@ -18,9 +18,8 @@ class Trials:
         self.tails = Tail.of_batches(network, [part.x for part in self.parts], edit.names)
         # Through dense layers, all candidates go as one batch. A convolution gains nothing from that.
         later = network.anatomy.layers[edit.place :]
-        self.stacked = (
-            self.tails[0].faithful and all(layer.kind == "dense" for layer in later) and network.anatomy.cost < 1e7
-        )
+        small = network.anatomy.cost < 1e7 and network.task.count <= 4096
+        self.stacked = self.tails[0].faithful and all(layer.kind == "dense" for layer in later) and small
 
     def _losses(self, offsets: list[Tensor], number: int, rows: slice = slice(None)) -> Tensor:
         """Per candidate, on one batch."""
