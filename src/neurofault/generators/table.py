@@ -124,6 +124,7 @@ class DeepSensor(GeneratorMethod):
 class DeepXplore(GeneratorMethod):
     """DeepXplore: climbs disagreement between models plus an uncovered neuron, under a physical constraint."""
 
+    goes_on = False  # random changes would break its constraint
     needs = "gradients; classes; images or audio"
     costs = "60 queries a seed and model"
     choose_for = "a baseline; changes of light, or in one patch"

@@ -53,7 +53,8 @@ def _count(threshold: float, focuses: Sequence[Focus], labels: np.ndarray, netwo
     found = answers(network, out, batch)
     evaluation = Evaluation.join([found])
     present, passed = np.flatnonzero((labels < 0) | np.isin(labels, evaluation.label)), evaluation.passed
-    members = np.array([[focuses[n].inputs(evaluation) & passed, focuses[n].failures(evaluation)] for n in present])
+    own = (focuses[number] for number in present.tolist())
+    members = np.array([[focus.inputs(evaluation) & passed, focus.failures(evaluation)] for focus in own])
     members = members.reshape(len(present), 2, len(x))
     counts = network.tensor(members.astype(np.float32)) @ active.float()  # exact: a shard has few rows
     return found | {"present": present, "active": counts.cpu().numpy().astype(np.int32), "rows": members.sum(2)}
