@@ -177,8 +177,10 @@ def test_one_constant_answer():
     assert causes(nf.diagnose(net, TEST))[0] == "output"
 
 
-def test_stale_statistics_are_recomputed_as_torch_would():
+@pytest.mark.parametrize("seed", range(4))
+def test_stale_statistics_are_recomputed_as_torch_would(seed):
     net = sound(norm=True)
+    torch.manual_seed(seed)
     net[1].running_mean += torch.randn(32) * 2 * net[1].running_var.sqrt()
     before = copy.deepcopy(net.state_dict())
     (finding,) = nf.diagnose(net, TEST).findings
@@ -237,7 +239,7 @@ def test_rebalance_of_a_single_scaled_logit():
     net[0].register_forward_hook(lambda _, __, out: out * 5)
     fix = nf.repair(net, (X, Y < 5), method="rebalance")
     assert fix.after > 0.85
-    assert float(net[0].bias - fix.model.module[0].bias) == pytest.approx(4, abs=0.5)
+    assert (net[0].bias - fix.model.module[0].bias).item() == pytest.approx(4, abs=0.5)
 
 
 def test_dead_neurons():

@@ -122,7 +122,19 @@ def _search(race: _Race) -> Options:
         if (best := race.winner(_entrants(race, options))) is options:
             break
         options = best
-    return _changes(race.case.subject, options)
+    unscaled = {key: value for key, value in options.items() if key not in ("bounds", "mean", "std")}
+    return _changes(race.case.subject, unscaled if _helps_one_class(race, unscaled, options) else options)
+
+
+def _helps_one_class(race: _Race, without: Options, options: Options) -> bool:
+    """A wrong scale harms many classes. One that wins back a single class only makes up for that class's bias."""
+    before, after = race.subject(without), race.subject(options)
+    if race.any_order or race.case.subject.network.task.count < 5 or without == options or not (before and after):
+        return False
+    labels = after.y[race.rows]
+    won = after.evaluate_with({}, race.rows).passed * 1 - before.evaluate_with({}, race.rows).passed
+    gains = np.bincount(labels, won)
+    return bool(gains.max() >= max(0.7 * gains.sum(), 0.2 * (labels == gains.argmax()).sum(), 5))
 
 
 def _changes(subject: Subject, options: Options) -> Options:

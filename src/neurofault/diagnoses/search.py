@@ -70,7 +70,7 @@ class Diagnoser:
     def run(self, cause: str, test: Test, case: Case) -> Lead | None:
         if cause not in self.wanted:
             return None
-        if cause != "output" and not CAUSES[cause].feeding and any(lead.proof.network for lead in self.leads):
+        if cause not in ("output", "class-order") and any(lead.proof.network for lead in self.leads):
             self.not_tested[cause] = "the faulty output has shaped the weights; cure it first"
             return None
         try:
@@ -124,11 +124,13 @@ class Diagnoser:
                 found.append(lead)
         gains = {lead.proof.cause: lead.proof.effect.gain if lead.proof.effect else 0 for lead in found}
         leads = {lead.proof.cause: lead for lead in found}
+        if "preprocessing" in gains and np.size(leads["preprocessing"].proof.options.get("mean")) > 3:
+            # A scale for every column is no simple cure, so it must do as well as any other.
+            gains["preprocessing"] *= gains["preprocessing"] >= max(gains.values()) - LEAST_GAIN
         if "preprocessing" in gains and gains.get("class-bias", -1) >= gains["preprocessing"] - LEAST_GAIN / 2:
             del gains["preprocessing"]  # one number does as much, so the other scale only moved the bias
-        if {"preprocessing", "batch-norm"} <= gains.keys() and not self.run(
-            "batch-norm", batch_norm.test, cured(leads["preprocessing"])
-        ):
+        both = gains.get("preprocessing") and "batch-norm" in gains
+        if both and not self.run("batch-norm", batch_norm.test, cured(leads["preprocessing"])):
             del gains["batch-norm"]  # the statistics are right once the data is
         return next((leads[cause] for cause, gain in gains.items() if gain >= NEARLY * max(gains.values())), None)
 
@@ -144,8 +146,11 @@ class Diagnoser:
                     self.leads.append(again)
                     case = cured(again)
             return case
-        if lead.proof.cause == "neuron" and any(one.proof.cause in DIFFUSE for one in self.leads):
-            return lead.case
+        if lead.proof.cause == "neuron" and self.leads:
+            # A refit also mends what another cure has left over, so now it must gain clearly.
+            clear = lead.proof.effect and lead.proof.effect.helps
+            if not clear or any(one.proof.cause in DIFFUSE for one in self.leads):
+                return lead.case
         self.leads.append(lead)
         return cured(lead)
 

@@ -5,7 +5,7 @@ import numpy as np
 from neurofault.diagnoses.case import Case, NotTested, Proof
 from neurofault.repairs.training import train as descend
 
-STEPS, BATCH, RATE = 300, 32, 0.06
+STEPS, BATCH, RATE = 700, 32, 0.03
 WIDEST_GAP = 0.1  # a model that is much better on its training rows has learned them, and is not tried
 LEAST_GAIN = 0.04  # sound models gain up to a few points from a fresh schedule that ends at a low rate
 
