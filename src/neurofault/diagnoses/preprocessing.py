@@ -18,6 +18,7 @@ from neurofault.diagnoses.candidates import Options
 from neurofault.diagnoses.case import LEAST_GAIN, Case, Effect, Proof
 from neurofault.diagnoses.class_order import matching
 from neurofault.diagnoses.variants import OF_DATA, variant
+from neurofault.repairs.rebalance import seldom
 
 ROUNDS = 4  # each adds or takes back one option
 BETTER = 0.97  # a candidate must lower the loss to this share, or the one before it in the list is kept
@@ -127,14 +128,15 @@ def _search(race: _Race) -> Options:
 
 
 def _helps_one_class(race: _Race, without: Options, options: Options) -> bool:
-    """A wrong scale harms many classes. One that wins back a single class only makes up for that class's bias."""
+    """A wrong scale harms many classes. One that wins back one seldom-answered class only makes up for its bias."""
     before, after = race.subject(without), race.subject(options)
     if race.any_order or race.case.subject.network.task.count < 5 or without == options or not (before and after):
         return False
-    labels = after.y[race.rows]
-    won = after.evaluate_with({}, race.rows).passed * 1 - before.evaluate_with({}, race.rows).passed
-    gains = np.bincount(labels, won)
-    return bool(gains.max() >= max(0.7 * gains.sum(), 0.2 * (labels == gains.argmax()).sum(), 5))
+    if race.case.train and before.data.origin.columns:  # a scale that the training table suggests is no lucky guess
+        return False
+    now, then = (one.evaluate_with({}, race.rows) for one in (before, after))
+    gains = np.bincount(now.label, then.passed * 1 - now.passed)
+    return bool(gains.max() >= 0.7 * gains.sum() and gains.argmax() in seldom(now, before.network.task.count))
 
 
 def _changes(subject: Subject, options: Options) -> Options:
