@@ -54,7 +54,7 @@ def test_a_bad_file_gives_one_message_in_every_command_and_leaves_nothing(inputs
 OPTIONS = {
     "localize --method best": ["'best'", "refit, tarantula"],
     "generate --method best": ["'best'", "rivals, deepfault"],
-    "repair --method best": ["'best'", "neurons, retrain"],
+    "repair --method best": ["'best'", "neurons, batch-norm"],
     "check --localizer best": ["'best'", "refit"],
     "compare --methods rivals,best": ["'best'", "noise"],
     "robustness --metric best": ["'best'", "clever"],

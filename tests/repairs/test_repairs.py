@@ -78,7 +78,7 @@ def test_a_repair_that_is_no_better_gives_no_model(tmp_path):
 def test_a_seed_and_its_failures_stay_on_one_side(monkeypatch):
     suite, sides, run = nf.generate(small(), unseen(200), distance=0.25, seeds=60), [], scoring.run
     monkeypatch.setattr(
-        scoring, "run", lambda request, held, how: sides.extend([request.subject, held]) or run(request, held, how)
+        scoring, "run", lambda request, held, *how: sides.extend([request.subject, held]) or run(request, held, *how)
     )
     nf.repair(small(), suite, method="finetune", epochs=1)
     fit, held = (set(suite.source[side.index]) for side in sides)

@@ -182,7 +182,12 @@ def test_each_kind_of_run_has_the_sections_that_it_has_data_for(tmp_path):
 
 @pytest.mark.parametrize(
     ("rows", "flipped", "headline"),
-    [(1, 0, "No small change was found"), (1, 1, "There were no seeds"), (20, 1, "The model does no better than")],
+    [
+        (1, 0, "No small change was found"),
+        (1, 1, "There were no seeds"),
+        (19, 1, "The model does no better than"),
+        (20, 1, "The labels of 2 classes are in another order"),
+    ],
 )
 def test_runs_with_nothing_to_show_say_so(tmp_path, rows, flipped, headline):
     module, x = dense(5, 2), RNG(0).random((rows, 5), np.float32)

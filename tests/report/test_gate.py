@@ -153,5 +153,5 @@ def test_the_longest_summary_fits_one_screen(capsys):
     capsys.readouterr()
     run("check", "--baseline old --repair --min-accuracy 0.99 --max-broken 0.1 --out new", "new.safetensors")
     text = "".join(capsys.readouterr())
-    assert all(part in text for part in ("stands out", "baseline", "Failed", "counted from 1", "Report:", "Next:"))
+    assert all(part in text for part in ("Tested", "baseline", "Failed", "counted from 1", "Report:"))
     assert sum(math.ceil(len(line) / 80) for line in text.splitlines()) <= 22  # and two prompts

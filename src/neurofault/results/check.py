@@ -129,9 +129,12 @@ def overlap(subject: Subject, found: Found) -> Json | None:
 
 
 def verdict(
-    subject: Subject, diagnosed: Diagnosed, found: Found, repair: Repair | None, record: Record
+    subject: Subject, diagnosed: Diagnosed, ranking: Ranking, found: Found, repair: Repair | None, record: Record
 ) -> tuple[str, ...]:
     network, lines = subject.network, [accuracy_line(subject), *coverage_of(diagnosed)]
+    if "neuron" in diagnosed.not_tested and ranking.neurons:  # then no finding speaks for the ranking
+        top = ", ".join(f"{neuron} ({neuron.score:.2g})" for neuron in ranking.neurons[:3])
+        lines.append(f"Top neurons by {ranking.settings['method']}: {top}.")
     element = "pixel" if network.space.kind == "image" else "value"
     limit = f"no {element} by more than {100 * found.budget.distance:.3g}% of its range"
     seeds, broken, failures = len(found.rows), len(found.broken), len(found.failures["x"])

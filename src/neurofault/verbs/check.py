@@ -107,7 +107,10 @@ def check(
         changes = before.changes(rows) if before else None
         arrays = run_arrays(subject, ranking, found, changes, findings) | {"rows": rows}
         record = Record(held, changes, checking.curve(subject, found), checking.overlap(subject, found), arrays)
-        verdict, passed = checking.verdict(subject, diagnosed, found, mended, record), all(one.passed for one in held)
+        verdict, passed = (
+            checking.verdict(subject, diagnosed, ranking, found, mended, record),
+            all(one.passed for one in held),
+        )
         result = Check(localize=ranking, generate=suite, repair=mended, passed=passed, verdict=verdict, _record=record)
         result = run.stamp(
             replace(result, findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested)
