@@ -46,6 +46,11 @@ def test_the_tiny_scale_runs_every_experiment(paper, module, sets, tmp_path, cap
     assert ("from 3 speakers" in summary) == (paper == "deepsensor")
 
 
+def test_the_papers_data_keeps_its_own_size(sets, tmp_path):
+    bench = Bench("tiny", tmp_path, sets, None, ["mnist"], 0, "cpu", None)
+    assert bench.rows(specimens.LENET_5, "test", 2).x.shape == (2, 28, 28)
+
+
 def test_a_stopped_run_goes_on_and_changed_data_is_not_mistaken_for_it(sets, tmp_path, monkeypatch):
     options = {"scale": "tiny", "only": "table5,mnist", "data": sets, "out": tmp_path / "out"}
     sweep, calls = grid._sweep, []

@@ -23,7 +23,7 @@ def verb(function, **options):
 EVERY = {
     **{f"localize {name}": verb(nf.localize, method=name, **QUICK.get(name, {})) for name in LOCALIZERS},
     **{f"generate {name}": verb(nf.generate, method=name, **FEW) for name in GENERATORS},
-    **{f"repair {name}": verb(nf.repair, method=name, **QUICK[name]) for name in REPAIRS},
+    **{f"repair {name}": verb(nf.repair, method=name, **QUICK.get(name, {})) for name in REPAIRS},
     "check": verb(nf.check, seeds=2, localizer="ochiai"),
     "compare": verb(nf.compare, repeats=1, overlap="generators", **FEW),
     "robustness": verb(nf.robustness, metric="fgsm,clever,everyday", seeds=1, batches=3, samples=2),

@@ -123,7 +123,9 @@ class Bench:
                 raise Unavailable(f"--data has no folder named {name}")
             rate, seconds = CLIPS[self.scale] if name == "speech" else (None, None)
             source = name if self.data_folder is None else self.data_folder / name
-            data = self._sets[name, split] = load_data(source, split=split, size=224, sample_rate=rate, seconds=seconds)
+            size = 224 if name == "imagenet" else None
+            data = load_data(source, split=split, size=size, sample_rate=rate, seconds=seconds)
+            self._sets[name, split] = data
             if name == "speech":
                 self.stand_ins[name] = (
                     f"Clips of {seconds:g} s at {rate:,} Hz from {min(len(np.unique(data.y)), SPEAKERS)} speakers "
