@@ -3,10 +3,12 @@
 import sys
 import tempfile
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import neurofault as nf
+from neurofault.base.errors import InputError
 from neurofault.base.inputs import watching
 from neurofault.base.options import as_typed
 from neurofault.base.result import SCHEMA, Result, opening
@@ -36,7 +38,13 @@ def _inputs(command: str, options: Options) -> tuple[nf.Model, nf.Data | None]:
     alike = {key: value for key, value in of_data.items() if key not in ("split", "limit", "labels")}
     splits = {"holdout": "test", "train": "train", "profile": options.pop("profile_split", "train")}
     for key in splits.keys() & options.keys():
-        options[key] = nf.load_data(options[key], split=splits[key], **alike)
+        other = partial(nf.load_data, options[key], split=splits[key])
+        try:
+            options[key] = other(**alike)
+        except InputError:  # only the data itself needs to have the columns of --group
+            if not alike.get("group"):
+                raise
+            options[key] = other(**alike | {"group": ()})
     if "baseline" in options:
         options["baseline"] = Path(options["baseline"])
     return model, data

@@ -15,7 +15,7 @@ from neurofault.base.options import Method, flag
 Parser = argparse.ArgumentParser
 DATA_OPTIONS = (
     "split", "limit", "labels", "label", "sheet", "encoding", "freeze", "drop", "size", "sample_rate", "seconds",
-    "crop", "resize", "kind", "max_value",
+    "crop", "resize", "kind", "max_value", "group",
 )  # fmt: skip
 MODEL_OPTIONS = (
     "weights", "weights_key", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape",
@@ -120,6 +120,9 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     )
     group.add_argument(
         "--drop", type=listed(str), action="extend", metavar="COLUMNS", help="columns that are not inputs"
+    )
+    group.add_argument(
+        "--group", type=listed(str), action="extend", metavar="COLUMNS", help="not inputs: report accuracy by these"
     )
     group.add_argument("--size", type=size, metavar="HxW", help="of decoded images (the model's)")
     group.add_argument("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the model's, or the files')")

@@ -1,7 +1,7 @@
 """The ideas that every method works with. docs/architecture.md says what each one knows."""
 
 from neurofault.core.batch import Arrays, Batch
-from neurofault.core.data import Data, Files, all_labels, checksums, head, revised
+from neurofault.core.data import Data, Files, all_labels, checksums, grouping, head, revised
 from neurofault.core.evaluation import Evaluation, answers, near_chance
 from neurofault.core.finding import Finding, Step
 from neurofault.core.model import Model, Weights, pick_device, with_weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +42,7 @@ class Data:
 
     `classes` names the class numbers. `sample_rate` marks the rows as waveforms. `kind` (image, audio, table or array)
     and `max_value` (the stored whole number that stands for the top of the bounds, or 0 for none) are else guessed.
+    `groups` gives each row's group under some headings, as in {"site": sites}. Accuracy is then reported by group.
     """
 
     def __init__(
@@ -53,12 +54,14 @@ class Data:
         sample_rate: int | None = None,
         kind: str | None = None,
         max_value: int | None = None,
+        groups: Mapping[str, Any] | None = None,
     ) -> None:
         self.x: np.ndarray | Files = x if isinstance(x, Files) else _array(x, "inputs")
         self.y = _array(y, "labels")
         self.classes = None if classes is None else tuple(map(str, classes))
         self.sample_rate = sample_rate
-        self.origin = DataOrigin(kind=kind, max_value=max_value)
+        grouped = {str(name): grouping(values, name, len(self.y)) for name, values in (groups or {}).items()}
+        self.origin = DataOrigin(kind=kind, max_value=max_value, groups=grouped)
         shape = self.x.shape
         if len(shape) < 2 or 0 in shape[1:]:
             raise InputError(f"The inputs have shape {shape}. Give one row per input, as (rows, features...).")
@@ -79,6 +82,20 @@ def revised(data: Data, **origin: Any) -> Data:
     data = copy.copy(data)
     data.origin = replace(data.origin, **origin)
     return data
+
+
+def grouping(values: Any, name: str, rows: int) -> np.ndarray:
+    """Each row's group, as text. Numbers of many values, such as ages, are cut into five ranges."""
+    import pandas as pd
+
+    if (values := _array(values, f"groups of {name}")).shape != (rows,):
+        raise InputError(f"There are {rows} rows, but the groups of {name} have shape {values.shape}. Give one each.")
+    text = pd.Series(values).astype(str).fillna("").replace({"nan": "", "None": ""})
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    if numbers.nunique() > 20 and (numbers.notna() | (text == "")).all():
+        ranges = numbers.groupby(pd.qcut(numbers.rank(method="min"), 5, labels=False, duplicates="drop"))
+        text = text.mask(numbers.notna(), ranges.transform(lambda one: f"{one.min():g} to {one.max():g}"))
+    return text.replace("", "(empty)").to_numpy(dtype=str)
 
 
 def all_labels(data: Data) -> np.ndarray:

@@ -53,6 +53,7 @@ class DataOrigin:
     files: tuple[Path, ...] = ()  # all that was read, as absolute paths; a folder stands for everything under it
     flags: tuple[str, ...] = ()  # that the command line loaded the model and this data with
     columns: Columns | None = None
+    groups: Mapping[str, np.ndarray] = field(default_factory=dict)  # by column, each row's group as text
     kind: str | None = None  # and `max_value`, where the user or a saved suite says so
     max_value: int | None = None
     seeds: np.ndarray | None = None  # in a failure suite, the seed that each row came from

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from neurofault.base.statistics import sign_test
-from neurofault.core import Evaluation, Network, Subject, Weights
+from neurofault.core import Evaluation, Network, Subject, Weights, answers
+from neurofault.diagnoses.survey import Survey
 from neurofault.localizers.ranking import Ranking
 from neurofault.repairs.request import patched
 
 P_VALUE = 0.002  # of one experiment's test. A healthy model faces about ten, and fewer than 1 in 50 should be accused.
+LEAST_ROWS = 20
 LEAST_GAIN = 0.02  # of accuracy. Healthy models gain a point or so from a lucky crop or from fresh statistics.
 
 
@@ -35,15 +38,30 @@ class Case:
     train_columns: tuple[str, ...] = ()  # in the training table's own order
     options: Mapping[str, Any] = field(default_factory=dict)
     weights: Weights = field(default_factory=dict)
+    surveyed: Survey | None = None  # where the subject was surveyed as it is
+
+    @cached_property
+    def survey(self) -> Survey:
+        return self.surveyed or Survey.of(self.subject)
+
+    def without(self, places: Sequence[int]) -> Case:
+        """With the rows at these places in the data set aside, if enough are left."""
+        choose, held = (side[~np.isin(self.subject.index[side], places)] for side in (self.choose, self.held))
+        return replace(self, choose=choose, held=held) if min(len(choose), len(held)) >= LEAST_ROWS else self
 
     def rows(self, side: np.ndarray, most: float) -> np.ndarray:
         return self.subject.spread(side, int(most))
 
+    @property
+    def train_rows(self) -> np.ndarray:
+        """As many as are affordable."""
+        assert self.train is not None
+        return self.train.spread(np.arange(len(self.train)), min(self.passes // 2, 5000))
+
     @cached_property
     def on_train(self) -> Evaluation:
-        """On as many training rows as are affordable."""
         assert self.train is not None
-        return self.train.evaluate_with({}, self.train.spread(np.arange(len(self.train)), min(self.passes // 2, 5000)))
+        return self.train.evaluate_with({}, self.train_rows)
 
     def afford(self, passes: int) -> None:
         if passes > self.passes:
@@ -89,6 +107,23 @@ class Effect:
 
 
 @dataclass(frozen=True)
+class Examples:
+    """A few rows to picture. `stored` has their inputs where the experiment changed them."""
+
+    caption: str
+    subject: Subject
+    stored: np.ndarray | None = None
+
+    @classmethod
+    def changed(cls, caption: str, subject: Subject, x: Tensor) -> Examples:
+        network, batch = subject.network, subject.batch(np.arange(len(subject)))
+        span = network.tensor(np.where(network.space.span > 0, network.space.span, 1.0))
+        stored = network.space.encode(batch.stored, (x - network.decode(batch.stored)) / span)
+        evaluation = Evaluation.join([answers(network, network.logits(network.decode(stored)), batch)])
+        return cls(caption, replace(subject, given=evaluation), stored)
+
+
+@dataclass(frozen=True)
 class Proof:
     """A cause that an experiment has shown. Its cure is options, or weights, or another network, if it has one."""
 
@@ -101,6 +136,7 @@ class Proof:
     weights: Weights = field(default_factory=dict)
     network: Network | None = None
     advice: str = ""  # what to do, where no command of ours cures it
+    examples: Sequence[Examples] = ()
 
     @property
     def after(self) -> float:

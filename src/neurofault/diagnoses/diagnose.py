@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from neurofault.core import Columns, Data, Subject, revised
-from neurofault.diagnoses.case import Case, Proof
-from neurofault.diagnoses.search import LEAST_ROWS, Diagnoser
+from neurofault.diagnoses.case import LEAST_ROWS, Case, Proof
+from neurofault.diagnoses.search import Diagnoser
+from neurofault.diagnoses.survey import Survey
 from neurofault.diagnoses.table import CAUSES
 from neurofault.localizers.ranking import Ranking
 from neurofault.localizers.sampling import split
@@ -15,6 +16,8 @@ from neurofault.reading.attach import beside
 
 QUICK, FULL = 1.2e12, 2e13  # multiply-adds for one experiment: about 15 seconds and 4 minutes on two cores, at most
 MOST_PASSES = 200_000
+SURVEYED = {"labels", "slice"}
+ROWS_TO_SURVEY = 100
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Diagnosed:
     proofs: list[Proof]
     tested: list[str]
     not_tested: dict[str, str]
+    doubt: np.ndarray | None = None  # of each row's label
 
 
 def with_train(subject: Subject, train: Data) -> tuple[Subject, tuple[str, ...]]:
@@ -45,8 +49,9 @@ def _obstacle(name: str, subject: Subject, has_train: bool) -> str | None:
         return "the data is a suite of failures; give ordinary data"
     if cause.needs_classes and not subject.network.task.has_classes:
         return "the task has no classes"
-    few = name != "output" and len(np.unique(subject.groups)) < LEAST_ROWS
-    return f"it takes at least {LEAST_ROWS} distinct rows" if few else None
+    least = ROWS_TO_SURVEY if name in SURVEYED else LEAST_ROWS
+    few = name != "output" and len(np.unique(subject.groups)) < least
+    return f"it takes at least {least} distinct rows" if few else None
 
 
 def diagnose(
@@ -54,14 +59,17 @@ def diagnose(
 ) -> Diagnosed:
     obstacles = {name: why for name in causes if (why := _obstacle(name, subject, train is not None))}
     known, columns = (None, ()) if train is None else with_train(subject, train)
+    wanted = [name for name in causes if name not in obstacles]
+    survey = Survey.of(subject) if SURVEYED & set(wanted) else None  # first, since its pass gives the evaluation too
     choose, held = split(subject, np.arange(len(subject)), subject.evaluation.label, 0.5)
     passes = int(min(budget / subject.network.anatomy.cost, MOST_PASSES))
-    diagnoser = Diagnoser([name for name in causes if name not in obstacles])
-    proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns))
+    diagnoser = Diagnoser(wanted)
+    proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns, surveyed=survey))
     skipped = {
         name: why
         for name, why in (obstacles | diagnoser.not_tested).items()
         if name not in [one.cause for one in proofs]
     }
     not_tested = {name: skipped[name] for name in CAUSES if name in skipped}
-    return Diagnosed(proofs, [name for name in CAUSES if name in causes and name not in not_tested], not_tested)
+    tested = [name for name in CAUSES if name in causes and name not in not_tested]
+    return Diagnosed(proofs, tested, not_tested, diagnoser.doubt)

@@ -16,11 +16,14 @@ from neurofault.diagnoses import (
     class_bias,
     class_order,
     dead_neurons,
+    labels,
     leakage,
     neuron,
     output,
     overfit,
     preprocessing,
+    shortcut,
+    slices,
     underfit,
 )
 from neurofault.diagnoses.case import LEAST_GAIN, Case, NotTested, Proof
@@ -47,9 +50,8 @@ COSTLY: dict[str, Test] = {
     "neuron": neuron.test,
 }
 # These harm the whole network, so the neuron whose refit helps most is not to blame for it.
-DIFFUSE = ("output", "dead-neurons", "overfit", "underfit")
+DIFFUSE = ("output", "dead-neurons", "overfit", "underfit", "shortcut")
 NEARLY = 0.8  # a simpler cure is preferred if it gains this share of what the best one gains
-LEAST_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Diagnoser:
     wanted: Collection[str]
     not_tested: dict[str, str] = field(default_factory=dict)
     leads: list[Lead] = field(default_factory=list)
+    apart: list[Proof] = field(default_factory=list)  # findings in the data, which have no cure to apply
+    doubt: np.ndarray | None = None
 
     def run(self, cause: str, test: Test, case: Case) -> Lead | None:
         if cause not in self.wanted:
@@ -83,26 +87,48 @@ class Diagnoser:
 
     def causes(self, case: Case) -> list[Proof]:
         leak = self.run("leakage", leakage.test, case)
-        if (
-            leak
-            and len(clean := case.held[~np.isin(case.subject.index[case.held], leak.proof.details["rows"])])
-            >= LEAST_ROWS
-        ):
-            case = replace(
-                case,
-                held=clean,
-                choose=case.choose[~np.isin(case.subject.index[case.choose], leak.proof.details["rows"])],
-            )
+        case = self._shortcut(case.without(leak.proof.details["rows"]) if leak else case)
         while lead := self._simplest(case):
             case = self._accept(lead)
+        if self.leads and not self._has("shortcut"):  # a model that is fed wrongly may not see the mark
+            case = self._shortcut(case)
         for cause, test in COSTLY.items():
             if not self._has(cause) and (lead := self.run(cause, test, case)):
                 case = self._accept(lead)
         self._neuron_for_class_bias()
-        proofs = [lead.proof for lead in (*self.leads, *filter(None, [leak]))]
+        if not any(lead.proof.cause == "output" for lead in self.leads):
+            with patched(case.subject, case.weights):
+                self._in_data(case)
+        else:
+            reason = "the output is faulty; cure it first"
+            self.not_tested |= {cause: reason for cause in ("labels", "slice") if cause in self.wanted}
+        shortcuts = [one for one in self.apart if one.cause == "shortcut"]
+        proofs = [*shortcuts, *(lead.proof for lead in (*self.leads, *filter(None, [leak])))]
         # An overfitted model neglects some classes, so that is the lesser finding.
         lesser = "class-bias" if self._has("overfit") else None
-        return sorted(proofs, key=lambda one: (one.network is None, not CAUSES[one.cause].feeding, one.cause == lesser))
+        proofs.sort(key=lambda one: (one.network is None, not CAUSES[one.cause].feeding, one.cause == lesser))
+        return proofs + [one for one in self.apart if one.cause != "shortcut"]
+
+    def _shortcut(self, case: Case) -> Case:
+        """Marked rows are set aside, or a crop that cuts the mark off would pass for the right preprocessing."""
+        if not (lead := self.run("shortcut", shortcut.test, case)):
+            return case
+        self.apart.append(lead.proof)
+        return case.without(lead.proof.details["rows"]) if lead.proof.details["split"] == "test" else case
+
+    def _in_data(self, case: Case) -> None:
+        """Slices first: the sure mistakes in one would else pass for wrong labels."""
+        found = slices.test(case) if "slice" in self.wanted else []
+        if "labels" in self.wanted:
+            rest = case.without([row for one in found for row in one.details["rows"]])
+            judged = labels.of_data(case)
+            self.doubt, proof = judged.doubt, labels.proof(judged, "test", np.union1d(rest.choose, rest.held))
+            if proof and self._has("overfit") and not overfit.test(case.without(proof.details["rows"])):
+                self.leads = [lead for lead in self.leads if lead.proof.cause != "overfit"]
+            judged_train = case.train and labels.of_train(case)
+            in_train = judged_train and labels.proof(judged_train, "train", np.arange(len(judged_train.subject)))
+            self.apart += filter(None, [in_train, proof])
+        self.apart += found
 
     def _neuron_for_class_bias(self) -> None:
         """A shifted bias can make up for so much of a broken neuron that it is not found afterwards."""
@@ -113,7 +139,7 @@ class Diagnoser:
                 self.leads[-1] = other
 
     def _has(self, cause: str) -> bool:
-        return any(lead.proof.cause == cause for lead in self.leads)
+        return any(one.cause == cause for one in (*self.apart, *(lead.proof for lead in self.leads)))
 
     def _simplest(self, case: Case) -> Lead | None:
         found = []
@@ -146,10 +172,10 @@ class Diagnoser:
                     self.leads.append(again)
                     case = cured(again)
             return case
-        if lead.proof.cause == "neuron" and self.leads:
+        if lead.proof.cause == "neuron" and (self.leads or self.apart):
             # A refit also mends what another cure has left over, so now it must gain clearly.
             clear = lead.proof.effect and lead.proof.effect.helps
-            if not clear or any(one.proof.cause in DIFFUSE for one in self.leads):
+            if not clear or any(map(self._has, DIFFUSE)):
                 return lead.case
         self.leads.append(lead)
         return cured(lead)
@@ -185,6 +211,7 @@ def cured(lead: Lead) -> Case:
         case,
         subject=subject,
         train=train,
+        surveyed=None,
         options={**case.options, **proof.options},
         weights={**case.weights, **proof.weights},
     )

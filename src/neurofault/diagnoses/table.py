@@ -10,6 +10,7 @@ class Cause:
     feeding: bool = False  # options cure it, and no weight may change until they have
     needs_classes: bool = False
     needs_train: bool = False
+    of_data: bool = False  # it lies in the data, and no repair cures it
 
 
 CAUSES = {
@@ -23,4 +24,7 @@ CAUSES = {
     "overfit": Cause("overfitting", needs_train=True),
     "underfit": Cause("underfitting", needs_train=True),
     "neuron": Cause("a faulty neuron", "neurons"),
+    "shortcut": Cause("shortcuts", needs_classes=True, of_data=True),
+    "labels": Cause("wrong labels", needs_classes=True, of_data=True),
+    "slice": Cause("weak slices", of_data=True),
 }

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from neurofault.base.result import Json
 from neurofault.core import Arrays, Subject, cut, margin, turns
+from neurofault.diagnoses.case import Proof
 from neurofault.exhibits.thumbnails import COLUMNS, Thumbnails
 from neurofault.generators.driver import Found
 from neurofault.localizers.ranking import Ranking, numbers
@@ -16,15 +18,16 @@ BUDGET = 1e11  # multiply-adds for each extra pass of the model
 MATRIX, CONFUSIONS, NEURONS, CELLS, POINTS = 16, 6, 6, 64, 200
 
 
-def collect(subject: Subject, ranking: Ranking | None, search: Found | None, baseline: Json | None = None) -> Arrays:
-    network, columns = subject.network, subject.data.origin.columns
-    thumbnails = Thumbnails.of(network.space, network.preprocess.layout.shape, subject.data.sample_rate)
+def collect(
+    subject: Subject, ranking: Ranking | None, search: Found | None, baseline: Json | None, proofs: Sequence[Proof]
+) -> Arrays:
+    network, columns, thumbnails = subject.network, subject.data.origin.columns, _thumbnails(subject)
     found: Json = {"form": thumbnails.form, "regression": not network.task.has_classes, "names": _names(subject)}
     found |= {"small": thumbnails.small, "sample_rate": thumbnails.rate}
     found |= {"clip_seconds": max(network.space.shape) / thumbnails.sample_rate}
     if thumbnails.form == "columns":
         found["column_names"] = [f"[{n}]" for n in range(thumbnails.shape[0])] if columns is None else columns.names
-    found |= _accuracy(subject, thumbnails)
+    found |= _accuracy(subject, thumbnails) | _examples(subject, proofs)
     if ranking and ranking.neurons:
         found |= _map(subject, ranking) | _exciting(subject, thumbnails, ranking)
     if search:
@@ -40,6 +43,24 @@ def collect(subject: Subject, ranking: Ranking | None, search: Found | None, bas
                 np.searchsorted(subject.index, baseline[f"{group}_rows"][: 2 * thumbnails.abreast]),
             )
     return {key: np.asarray(value) for key, value in found.items()}
+
+
+def _thumbnails(subject: Subject) -> Thumbnails:
+    return Thumbnails.of(subject.network.space, subject.network.preprocess.layout.shape, subject.data.sample_rate)
+
+
+def _examples(subject: Subject, proofs: Sequence[Proof]) -> Json:
+    """A finding's rows are shown as the model got them, with the findings above it cured."""
+    pairs = [(number, one) for number, proof in enumerate(proofs) for one in proof.examples]
+    found: Json = {
+        "strip_findings": [number for number, _ in pairs],
+        "strip_captions": [one.caption for _, one in pairs],
+    }
+    for strip, (_, one) in enumerate(pairs):
+        thumbnails = _thumbnails(one.subject)
+        rows = np.arange(min(len(one.subject), 2 * thumbnails.abreast if thumbnails.form == "image" else 4))
+        found |= _shown(one.subject, thumbnails, f"strip{strip}", rows, one.stored, subject)
+    return found if pairs else {}
 
 
 def _affordable(subject: Subject, most: int) -> int:
@@ -59,8 +80,15 @@ def _texts(subject: Subject, answers: np.ndarray) -> list[str]:
     return subject.network.task.texts(answers, _names(subject))
 
 
-def _shown(subject: Subject, thumbnails: Thumbnails, group: str, rows: np.ndarray) -> Json:
-    """Rows of the data, with their labels and the model's answers."""
+def _shown(
+    subject: Subject,
+    thumbnails: Thumbnails,
+    group: str,
+    rows: np.ndarray,
+    changed: np.ndarray | None = None,
+    whole: Subject | None = None,
+) -> Json:
+    """Rows with their labels and the model's answers. `changed` replaces their inputs, and `whole` has usual rows."""
     if not len(rows):
         return {}
     batch, evaluation = subject.batch(rows), subject.evaluation[rows]
@@ -69,12 +97,10 @@ def _shown(subject: Subject, thumbnails: Thumbnails, group: str, rows: np.ndarra
         "truth": _texts(subject, batch.y),
         "answer": _texts(subject, evaluation.answer),
     }
-    found, stored = (
-        found | {"passed": evaluation.passed, **{key: value for key, value in batch.columns.items() if key == "file"}},
-        batch.stored,
-    )
+    found |= {"passed": evaluation.passed, **{key: value for key, value in batch.columns.items() if key == "file"}}
+    stored, whole = batch.stored if changed is None else changed[rows], whole or subject
     if thumbnails.form == "columns":  # a row is told by its most unusual values
-        usual = subject.batch(np.arange(min(len(subject), 256))).stored.reshape(-1, *thumbnails.shape).astype(float)
+        usual = whole.batch(np.arange(min(len(whole), 256))).stored.reshape(-1, *thumbnails.shape).astype(float)
         flat = stored.reshape(len(rows), -1)
         odd = np.argsort(-abs(flat - usual.mean(0)) / (usual.std(0) + 1e-12), kind="stable")[:, :3]
         found |= {"columns": odd, "values": np.take_along_axis(flat, odd, 1)}

@@ -87,6 +87,7 @@ def render(result: Json, exhibits: Arrays, *, in_frame: bool = False) -> str:
         matrix=tables.matrix(exhibits) if exhibits else None,
         layers=tables.layers(ranking, exhibits) if ranking and ranking["neurons"] else [],
         shown={group: tables.inputs(exhibits, group) for group in GROUPS},
+        strips=tables.strips(exhibits),
         plots=figures.embedded(result, exhibits),
         settings=tables.settings(result),
     )

@@ -89,6 +89,15 @@ def inputs(exhibits: Arrays, group: str) -> list[Json]:
     return items
 
 
+def strips(exhibits: Arrays) -> list[Json]:
+    """The findings' examples."""
+    pairs = zip(exhibits.get("strip_findings", ()), exhibits.get("strip_captions", ()), strict=True)
+    return [
+        {"finding": finding, "caption": caption, "inputs": inputs(exhibits, f"strip{number}")}
+        for number, (finding, caption) in enumerate(pairs)
+    ]
+
+
 def _setting(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(_setting, value[:8])) + f" and {len(value) - 8:,} more" * (len(value) > 8)

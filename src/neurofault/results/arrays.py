@@ -7,6 +7,7 @@ import numpy as np
 
 from neurofault.base.result import Json
 from neurofault.core import Arrays, Finding, Subject
+from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.exhibits.collect import collect
 from neurofault.generators.driver import Found
 from neurofault.localizers.ranking import Ranking
@@ -20,6 +21,7 @@ def run_arrays(
     found: Found | None,
     baseline: Json | None = None,
     findings: Sequence[Finding] = (),
+    diagnosed: Diagnosed | None = None,
 ) -> dict[str, Arrays]:
     headline, step = advise(subject, findings, found)
     if ranking and ranking.suspect and not findings:  # from `localize`, which tests no other cause
@@ -30,10 +32,27 @@ def run_arrays(
         )
     headline = headline.removesuffix(".")
     words: Json = {f"advice_{key}": text for key, text in {"headline": headline, **asdict(step)}.items()}
-    files = {}
+    files = {"predictions": predictions(subject, diagnosed.doubt if diagnosed else None)}
     if found:
         words["search_verdict"], files["failures"] = sentences(found), saved(subject, found.failures)
         if len(found.transformed["x"]):
             files["transformed"] = saved(subject, found.transformed)
-    shown = collect(subject, ranking, found, baseline) | {key: np.asarray(text) for key, text in words.items()}
-    return files | {"exhibits": shown}
+    shown = collect(subject, ranking, found, baseline, diagnosed.proofs if diagnosed else ())
+    return files | {"exhibits": shown | {key: np.asarray(text) for key, text in words.items()}}
+
+
+def predictions(subject: Subject, doubt: np.ndarray | None = None) -> Arrays:
+    """The columns of predictions.csv. Of several regression outputs, the one that is furthest off is given."""
+    evaluation, rows, files = subject.evaluation, np.arange(len(subject)), getattr(subject.data.x, "files", None)
+    if subject.network.task.has_classes:
+        label, predicted = evaluation.label, evaluation.predicted
+        confidence = np.exp(np.maximum(evaluation.margin, 0) - evaluation.loss).clip(0, 1)
+    else:
+        output = abs(evaluation.answer - subject.y).argmax(1)
+        label, predicted, confidence = subject.y[rows, output], evaluation.answer[rows, output], rows * np.nan
+    found = {"row": subject.index, "label": label, "predicted": predicted, "confidence": confidence}
+    found["loss"] = evaluation.loss
+    if subject.network.task.has_classes and subject.names != tuple(map(str, range(len(subject.names)))):
+        found |= {"label_name": np.array(subject.names)[label], "predicted_name": np.array(subject.names)[predicted]}
+    found |= {} if files is None else {"file": np.array([str(files[row]) for row in subject.index])}
+    return found | ({} if doubt is None else {"doubt": doubt.astype(np.float32)})

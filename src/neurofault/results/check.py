@@ -20,7 +20,7 @@ from neurofault.generators.table import GENERATORS, DeepSensor, Noise, Rivals
 from neurofault.localizers.ranking import Ranking
 from neurofault.report import page
 from neurofault.results import comparison as compare
-from neurofault.results.diagnosis import Findings, accuracy_line, coverage_of, stated
+from neurofault.results.diagnosis import Findings, accuracy_line, coverage_of, group_lines, groups_of, stated
 from neurofault.results.plan import SEEDS, STAGE
 from neurofault.results.repair import Repair
 from neurofault.results.suite import Suite
@@ -131,7 +131,10 @@ def overlap(subject: Subject, found: Found) -> Json | None:
 def verdict(
     subject: Subject, diagnosed: Diagnosed, ranking: Ranking, found: Found, repair: Repair | None, record: Record
 ) -> tuple[str, ...]:
-    network, lines = subject.network, [accuracy_line(subject), *coverage_of(diagnosed)]
+    network, lines = (
+        subject.network,
+        [accuracy_line(subject), *coverage_of(diagnosed), *group_lines(groups_of(subject))],
+    )
     if "neuron" in diagnosed.not_tested and ranking.neurons:  # then no finding speaks for the ranking
         top = ", ".join(f"{neuron} ({neuron.score:.2g})" for neuron in ranking.neurons[:3])
         lines.append(f"Top neurons by {ranking.settings['method']}: {top}.")

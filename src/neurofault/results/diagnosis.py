@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from neurofault.base.options import as_typed
 from neurofault.base.result import Json, Result, Summary
 from neurofault.core import Arrays, Data, Finding, Subject
@@ -52,17 +54,20 @@ class Findings(Result):
     """`findings` has the most important first. Each was measured with those before it cured.
 
     `tested` lists the causes that were looked for, and `not_tested` gives the reason for each that was not.
+    `groups` has the `column`, `value`, `rows` and `accuracy` of each of the data's groups, the worst of a column first.
     """
 
     findings: tuple[Finding, ...] = ()
     tested: tuple[str, ...] = ()
     not_tested: Mapping[str, str] = field(default_factory=dict)
+    groups: tuple[Json, ...] = ()
 
     def _fields(self) -> Json:
         return {
             "findings": [one.to_dict() for one in self.findings],
             "tested": self.tested,
             "not_tested": self.not_tested,
+            "groups": self.groups,
         }
 
 
@@ -88,6 +93,27 @@ def coverage_of(found: Diagnosed) -> list[str]:
         for why in found.not_tested.values()
     }
     return lines + [f"Not tested: {', '.join(names)} ({why})." for why, names in reasons.items()]
+
+
+def groups_of(subject: Subject) -> tuple[Json, ...]:
+    found = []
+    for column, values in subject.data.origin.groups.items():
+        names, member, rows = np.unique(values[subject.index], return_inverse=True, return_counts=True)
+        shares = np.bincount(member, subject.evaluation.passed) / rows
+        found += [
+            {"column": column, "value": str(names[n]), "rows": int(rows[n]), "accuracy": float(shares[n])}
+            for n in np.argsort(shares, kind="stable")
+        ]
+    return tuple(found)
+
+
+def group_lines(groups: Sequence[Json]) -> list[str]:
+    lines = []
+    for column in dict.fromkeys(one["column"] for one in groups):
+        own = [f"{one['value']} {one['accuracy']:.1%} of {one['rows']:,}" for one in groups if one["column"] == column]
+        rest = f"; and {len(own) - 6:,} more" * (len(own) > 6)
+        lines.append(f"Accuracy by {column}, the worst first: {'; '.join(own[:6])}{rest}.")
+    return lines
 
 
 def accuracy_line(subject: Subject) -> str:

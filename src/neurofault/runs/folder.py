@@ -14,10 +14,11 @@ from neurofault.base.limits import existing
 from neurofault.base.result import SCHEMA, Json
 from neurofault.core import Arrays
 from neurofault.formats.data.arrays import holding, is_suite, read_npz, write_npz
-from neurofault.report import page
+from neurofault.report import page, spreadsheet
 from neurofault.runs import shards
 
 RESULT, REPORT, LOCK = "result.json", "report.html", ".neurofault-lock"
+PREDICTIONS = "predictions.csv"
 
 
 def _is_result(path: Path) -> bool:
@@ -34,6 +35,7 @@ FILES: dict[str, Ours] = {
     "failures.npz": is_suite,
     "transformed.npz": is_suite,
     "rows.npz": holding("label", "passed", "seeds", "broken"),
+    PREDICTIONS: starting(rb"row,label,predicted,confidence,loss\b"),
     "exhibits.npz": holding("advice_headline"),
 }
 RESERVED = (*FILES, LOCK, shards.SHARDS)
@@ -63,6 +65,9 @@ class Folder:
         """`arrays` are named without their ending, and `texts` with it. result.json goes last: it marks the end."""
         texts = {REPORT: page.render(result, arrays.get("exhibits", {})), **(texts or {})}
         texts[RESULT] = json.dumps(result, indent=1, allow_nan=False)
+        arrays = dict(arrays)
+        if columns := arrays.pop("predictions", None):
+            texts[PREDICTIONS] = spreadsheet.render(columns)
         with staged(self.path / RESULT) as scratch:
             for name, content in arrays.items():
                 write_npz(scratch.with_name(f"{name}.npz"), content, compress=name == "exhibits")

@@ -31,7 +31,7 @@ from neurofault.results import check as checking
 from neurofault.results import repair as scoring
 from neurofault.results.arrays import run_arrays
 from neurofault.results.check import Check, Record
-from neurofault.results.diagnosis import findings_of
+from neurofault.results.diagnosis import findings_of, groups_of
 from neurofault.results.plan import Plan
 from neurofault.results.repair import Repair, cure_for
 from neurofault.results.replay import Replay, empty_replay, replayed
@@ -105,16 +105,15 @@ def check(
         held += [] if max_broken is None else [conditions.max_broken(subject, found, max_broken)]
         rows = baselines.record(subject, found)
         changes = before.changes(rows) if before else None
-        arrays = run_arrays(subject, ranking, found, changes, findings) | {"rows": rows}
+        arrays = run_arrays(subject, ranking, found, changes, findings, diagnosed) | {"rows": rows}
         record = Record(held, changes, checking.curve(subject, found), checking.overlap(subject, found), arrays)
         verdict, passed = (
             checking.verdict(subject, diagnosed, ranking, found, mended, record),
             all(one.passed for one in held),
         )
         result = Check(localize=ranking, generate=suite, repair=mended, passed=passed, verdict=verdict, _record=record)
-        result = run.stamp(
-            replace(result, findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested)
-        )
+        result = replace(result, findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested)
+        result = run.stamp(replace(result, groups=groups_of(subject)))
         if run.out:
             run.out.write(result.to_dict(), arrays)
     if mended and patch:

@@ -14,7 +14,7 @@ from neurofault.formats.data.load import load_data
 from neurofault.localizers.ranking import Focus, Ranking
 from neurofault.localizers.table import LocalizerMethod, Refit
 from neurofault.results.arrays import run_arrays
-from neurofault.results.diagnosis import Diagnosis, accuracy_line, coverage_of, findings_of
+from neurofault.results.diagnosis import Diagnosis, accuracy_line, coverage_of, findings_of, group_lines, groups_of
 from neurofault.verbs.run import DataLike, File, ModelLike, Run, RunOptions, open_data, opened
 
 
@@ -40,14 +40,12 @@ def diagnose(
         subject = run.begin({"cause": causes, "train": known}, resume=False)
         # A neuron makes up for other faults in part, so it is never blamed without those being tested.
         diagnosed, ranking = examine(run, list(CAUSES) if "neuron" in causes else causes, known, FULL, Refit(), 10)
-        findings, verdict = (
-            findings_of(subject, diagnosed.proofs, known),
-            (accuracy_line(subject), *coverage_of(diagnosed)),
-        )
-        arrays = run_arrays(subject, ranking, None, findings=findings)
+        findings, groups = findings_of(subject, diagnosed.proofs, known), groups_of(subject)
+        verdict = (accuracy_line(subject), *coverage_of(diagnosed), *group_lines(groups))
+        arrays = run_arrays(subject, ranking, None, findings=findings, diagnosed=diagnosed)
         result = Diagnosis(
             findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested, verdict=verdict,
-            localize=ranking, _exhibits=arrays["exhibits"],
+            groups=groups, localize=ranking, _exhibits=arrays["exhibits"],
         )  # fmt: skip
         result = run.stamp(result)
         if run.out:

@@ -25,6 +25,7 @@ from neurofault.reading.scale import kind_of
 from neurofault.results import comparison as comparing
 from neurofault.results import inspection
 from neurofault.results import robustness as measures
+from neurofault.results.arrays import predictions
 from neurofault.results.comparison import Comparison
 from neurofault.results.inspection import Inspection
 from neurofault.results.plan import affordable_rows
@@ -191,7 +192,7 @@ def compare(
         with_attacks = None if shared is None else [name for name in shared if name != "generators"]
         result = run.stamp(comparing.compare(subject, chosen, budget, seeds, repeats, with_attacks))
         if run.out:
-            run.out.write(result.to_dict(), {})
+            run.out.write(result.to_dict(), {"predictions": predictions(subject)})
         return result
 
 

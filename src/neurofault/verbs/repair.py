@@ -75,9 +75,10 @@ def repair(
 
 def _diagnosed(subject: Subject, every_cause: bool) -> list[Proof]:
     """Neurons take long to test, so they are tested only to see whether they explain another finding."""
-    causes = [name for name, cause in CAUSES.items() if name != "neuron" and (every_cause or cause.feeding)]
+    curable = [name for name, cause in CAUSES.items() if not cause.of_data]
+    causes = [name for name in curable if name != "neuron" and (every_cause or CAUSES[name].feeding)]
     rank = partial(Refit().rank, focus=Focus(), top=2)
     if not (proofs := diagnose(subject, causes, rank, None, QUICK).proofs):
         return proofs
     with_neurons = subject.network.has_gradients and subject.network.anatomy.cost <= HEAVY
-    return diagnose(subject, [name for name in CAUSES if name != "neuron" or with_neurons], rank, None, QUICK).proofs
+    return diagnose(subject, [name for name in curable if name != "neuron" or with_neurons], rank, None, QUICK).proofs

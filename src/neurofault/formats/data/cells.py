@@ -7,7 +7,7 @@ import csv
 import itertools
 import unicodedata
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -17,6 +17,7 @@ from neurofault.base.limits import existing, within
 from neurofault.core import Guess
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
@@ -37,6 +38,7 @@ class Choices:
     label: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    group: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ class Table:
     label: str = ""
     unnamed: tuple[str, ...] = ()  # columns whose header cell is empty, and a stored index
     guesses: tuple[Guess, ...] = ()
+    group: Sequence[str] = ()
+
+    @property
+    def groups(self) -> dict[str, np.ndarray]:
+        return {name: self.frame[name].to_numpy() for name in map(self.column, self.group)}
 
     def place(self, row: object) -> str:
         return f"{self.unit} {row} of {self.name}"
@@ -78,7 +85,7 @@ def read(path: Path, choices: Choices) -> Table:
         row = blank.idxmax()
         held = listing([repr(str(cell)[:40]) for cell in frame.loc[row] if str(cell)])
         raise InputError(f"{table.place(row)} has no {table.label!r}, only {held}. Fill it in, or remove the row.")
-    return table
+    return replace(table, group=choices.group)
 
 
 def _with_usual_label(table: Table) -> Table:

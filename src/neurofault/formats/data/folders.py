@@ -52,7 +52,8 @@ def read(
     if drop:
         raise InputError(f"--drop names columns, and {path} is not a table. Leave it out.")
     y = np.array([unicodedata.normalize("NFC", top) for top in tops])
-    return media.read(files, y, decoding, [*guesses, *_left_out(folder, found, files), *_classes(folder, files, tops)])
+    guesses += [*_left_out(folder, found, files), *_classes(folder, files, tops)]
+    return media.read(files, y, decoding, guesses, {})
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -156,11 +157,11 @@ def read_listed(
     unlisted = sorted(file for file in near - set(files) if media.is_media(file.name))
     y, of_table = tables.labels(table)
     sentence = f"The files are those of the column {columns[0]!r}"
-    if others := [name for name in table.frame if name not in (columns[0], table.label)]:
+    if others := [name for name in table.frame if name not in (columns[0], table.label, *table.groups)]:
         sentence += f"; {counted(len(others), 'column')} not used: {listing(others)}"
     of_column = Guess("files", f"{sentence}.", "--drop", doubtful=len(columns) > 1)
     skipped = _skipped(folder, unlisted, "for not being in the table", doubtful=bool(guesses))
-    return media.read(files, y, decoding, [*guesses, *of_table, of_column, *skipped])
+    return media.read(files, y, decoding, [*guesses, *of_table, of_column, *skipped], table.groups)
 
 
 def _on_disk(folder: Path, name: str) -> Path:

@@ -41,6 +41,11 @@ def _open(path: Path) -> Image.Image:
     return image
 
 
+def stored_size(path: Path) -> tuple[int, int]:
+    with _open(path) as image:
+        return image.size
+
+
 @dataclass(frozen=True, repr=False)
 class Images(Files):
     """Rows of (height, width, channels) bytes. A model's `processor` takes the place of `crop` and `squeeze`."""

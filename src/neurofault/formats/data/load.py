@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from neurofault.base.errors import InputError, choose, listing, reading
 from neurofault.base.limits import existing
 from neurofault.base.options import at_least
-from neurofault.core import Data, Guess, head, revised
+from neurofault.core import Data, Guess, grouping, head, revised
 from neurofault.formats.data import arrays, audio, cells, cifar, downloads, folders, idx, images, loaders, media, tables
 
 
@@ -32,6 +32,7 @@ def load_data(
     resize: str | None = None,
     kind: str | None = None,
     max_value: int | None = None,
+    group: Sequence[str] = (),
 ) -> Data:
     """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
 
@@ -40,6 +41,7 @@ def load_data(
     label: which column of a table, array of an NPZ, or field or position of a Dataset's items holds the labels.
     sheet: of a workbook, by name. encoding: of a CSV; UTF-8 by default.
     freeze, drop: a table's columns that never change, and those that are not inputs.
+    group: columns of a table, or arrays of an NPZ, that are not inputs either. Accuracy is reported by their values.
     size: of decoded images. sample_rate, seconds: of decoded audio. Each defaults to what the model takes.
     crop: the share of a resized image's sides that is kept. resize: "crop" keeps its aspect ratio, "squeeze" does not.
     kind, max_value: as for `Data`.
@@ -47,16 +49,18 @@ def load_data(
     at_least("limit", limit, 1)
     at_least("sample_rate", sample_rate, 1)
     at_least("seconds", seconds, 0.001)
-    split = split or "test"
+    split, group = split or "test", [group] if isinstance(group, str) else group
     choose(folders.SPLITS, split, "--split")
     if isinstance(name, Dataset | DataLoader):
+        if group:
+            raise InputError("A Dataset has no columns to group by. Give nf.Data(x, y, groups={...}) instead.")
         root = getattr(getattr(name, "dataset", name), "root", None)  # as torchvision's sets have
         roots = (Path(root).absolute(),) if isinstance(root, str | Path) else ()
         return _decoded(
             revised(loaders.read(name, limit, label), files=roots), size, crop, resize, sample_rate, kind, max_value
         )
     path, guesses = Path(name).expanduser(), []
-    choices = cells.Choices(None if label is None else str(label), sheet, encoding)
+    choices = cells.Choices(None if label is None else str(label), sheet, encoding, group)
     decoding = media.Decoding((size, size) if isinstance(size, int) else size, sample_rate, seconds)
     if str(name) in downloads.PUBLISHED and not path.exists():
         path = downloads.fetch(str(name), split)
@@ -92,6 +96,8 @@ def load_data(
     if label_file and path.suffix.lower() in (*cells.SUFFIXES, ".npz", ".bin", ".tgz"):
         sentence = f"{path} holds its own labels, so {label_file} was not read."
         guesses.append(Guess("labels", sentence, "--label", doubtful=True))
+    if group and not data.origin.groups:
+        data = _grouped(data, of_arrays[0] if of_arrays else path, group)
     data = _decoded(data, size, crop, resize, sample_rate, kind, max_value)
     # Of a folder that merely holds some arrays, the rest is no input.
     named = [None if of_arrays else path, label_file, *data.origin.files, *getattr(data.x, "files", ())]
@@ -115,6 +121,15 @@ def _decoded(
     return images.framed(data if size is None else images.resized(data, size), crop, resize)
 
 
+def _grouped(data: Data, path: Path, group: Sequence[str]) -> Data:
+    found = arrays.read_npz(path, list(group)) if path.suffix.lower() == ".npz" else {}
+    if missing := [name for name in group if name not in found]:
+        raise InputError(
+            f"{path} has no column or array {missing[0]!r} for --group. Give a table, a list of files or an NPZ."
+        )
+    return revised(data, groups={name: grouping(found[name], name, len(data)) for name in group})
+
+
 def _among(path: Path, files: list[Path]) -> list[Guess]:
     """Says which file of a folder was read."""
     first, *others = (file.name for file in files)
@@ -128,7 +143,9 @@ def load_suite(name: str | PathLike[str], **options: Any) -> Data:
     file = path if path.name == arrays.FAILURES else path / arrays.FAILURES
     if file.exists():
         # The failures carry their labels and frozen columns, so the flags of the data that they came from are spent.
-        kept = {key: value for key, value in options.items() if key not in ("labels", "label", "freeze", "drop")}
+        kept = {
+            key: value for key, value in options.items() if key not in ("labels", "label", "freeze", "drop", "group")
+        }
         return revised(load_data(file, **kept), name=str(name))
     if (path / "result.json").exists():
         raise InputError(f"{name} is a run that saved no {arrays.FAILURES}. Give the folder of `check` or `generate`.")

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,9 +36,11 @@ def is_media(name: str) -> bool:
     return name[name.rfind(".") :].lower() in _suffixes()
 
 
-def read(files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequence[Guess]) -> Data:
+def read(
+    files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequence[Guess], groups: Mapping[str, np.ndarray]
+) -> Data:
     order = _interleaved(y)
-    files = [files[row] for row in order]
+    files, groups = [files[row] for row in order], {name: values[order] for name, values in groups.items()}
     # Copying tools set the time of modification back, but cannot do so with the time of change.
     with reading(files[0].parent, "a folder"):
         about = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files]
@@ -49,9 +51,11 @@ def read(files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequ
             f"The data has both images and audio, such as {kinds[False]} and {kinds[True]}. Keep one kind."
         )
     if False in kinds:
-        return revised(Data(images.Images.open(files, stamps, decoding.size), y[order]), guesses=tuple(guesses))
+        pictures = images.Images.open(files, stamps, decoding.size)
+        return revised(Data(pictures, y[order], groups=groups), guesses=tuple(guesses))
     clips = audio.Clips.open(files, stamps, decoding.sample_rate, decoding.seconds)
-    return revised(Data(clips, y[order], sample_rate=clips.sample_rate), guesses=(*guesses, *clips.guesses()))
+    data = Data(clips, y[order], sample_rate=clips.sample_rate, groups=groups)
+    return revised(data, guesses=(*guesses, *clips.guesses()))
 
 
 def _interleaved(y: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ _TRUTH = {"true": "1", "false": "0"}
 def read(table: Table, freeze: Sequence[str], drop: Sequence[str]) -> Data:
     """An empty name in `drop` stands for none: it keeps the columns without a name, which are otherwise left out."""
     frame = table.frame
-    unused = {table.label, *(table.column(name) for name in drop if name)}
+    unused = {table.label, *table.groups, *(table.column(name) for name in drop if name)}
     frozen = {table.column(name) for name in freeze}
     unnamed = [name for name in table.unnamed if name not in unused and "" not in drop]
     features = [name for name in frame.columns if name not in unused and name not in unnamed]
@@ -35,7 +35,7 @@ def read(table: Table, freeze: Sequence[str], drop: Sequence[str]) -> Data:
         row_names = unnamed == [frame.columns[0]] and frame[unnamed[0]].is_unique  # as pandas and R write them
         sentence = f"{counted(len(unnamed), 'column')} left out for having no name or being the index: "
         guesses += (Guess("layout", f"{sentence}{listing(unnamed)}.", "--drop ''", doubtful=not row_names),)
-    return revised(Data(x, y), columns=columns, guesses=guesses)
+    return revised(Data(x, y, groups=table.groups), columns=columns, guesses=guesses)
 
 
 def labels(table: Table) -> tuple[np.ndarray, tuple[Guess, ...]]:
