@@ -9,6 +9,10 @@ from benchmarks.figures import Figure, Table
 
 NAMES = (
     "causes",
+    "labels",
+    "slices",
+    "marks",
+    "rows",
     "faults",
     "ablation",
     "backdoors",

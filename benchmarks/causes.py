@@ -1,10 +1,10 @@
 """Naming the cause.
 
 Each case is a model and data with one known fault, two, or none (`benchmarks/cases`), given to `neurofault diagnose`.
-The networks are split in two halves. Thresholds were set on the tuning half, and the figures are of the other half
-unless a column says otherwise. With two faults, the first finding may be either. Flags and the batch-norm cure are
-scored on all of a case's rows, beside the same network without the fault. `rebalance` gets the first half of the rows,
-and is scored on the second. The control is `localize`, which blames a neuron or says nothing.
+The networks are split in two halves. Thresholds were set on the tuning half, and the figures are of the other half.
+With two faults, the first finding may be either. A slice claims no fault, so slices are counted apart. Flags and the
+batch-norm cure are scored on all of a case's rows, beside the same network without the fault. `rebalance` gets the
+first half of the rows, and is scored on the second. The control is `localize`, which blames a neuron or says nothing.
 """
 
 import contextlib
@@ -20,7 +20,6 @@ import pandas as pd
 from benchmarks.cases import Case, build
 from benchmarks.figures import Figure, Table
 from neurofault.cli.main import main
-from neurofault.diagnoses.table import CAUSES
 
 
 def ran(*words: object) -> dict:
@@ -57,8 +56,9 @@ def second_half(words: list[str], first: int, name: str) -> tuple[float, float]:
 
 def scored(case: Case) -> dict:
     result = ran("diagnose", *case.words)
-    named = [finding["cause"] for finding in result["findings"]]
-    row = {"name": case.name, "half": case.half, "kind": case.kind, "faults": len(case.causes), "named": named}
+    named = [finding["cause"] for finding in result["findings"] if finding["cause"] != "slice"]
+    row = {"name": case.name, "kind": case.kind, "faults": len(case.causes), "named": named}
+    row |= {"slice": len(named) < len(result["findings"])}
     row |= {"cause": case.causes[0] if len(case.causes) == 1 else "two faults" if case.causes else "healthy"}
     row |= {"first": named[0] in case.causes if named else not case.causes, "all": set(case.causes) <= set(named)}
     row |= {"extra": bool(set(named) - set(case.causes)), "blamed": "neuron" in set(named) - set(case.causes)}
@@ -75,7 +75,10 @@ def scored(case: Case) -> dict:
             row["recall"], row["accuracy"] = np.subtract(
                 second_half(words, first, name), second_half(plain(case), first, name)
             )
-    return row | {"result": result}
+    suspect = ran("localize", *plain(case), "--top", 1)["suspect"] is not None
+    row |= {"control": suspect and "neuron" in case.causes, "control_blamed": suspect and "neuron" not in case.causes}
+    print(row, flush=True)
+    return row
 
 
 def figures(found: pd.DataFrame) -> Iterator[Figure]:
@@ -93,6 +96,7 @@ def figures(found: pd.DataFrame) -> Iterator[Figure]:
     yield Figure("Both of two faults named", count(double["all"]), "", "≥ 80%", double["all"].mean() >= 0.8)
     yield Figure("Faulty cases with a finding that is not a planted fault", count(faulty.extra))
     yield Figure("Healthy cases with a finding", count(healthy.extra), "", "≤ 5%", healthy.extra.mean() <= 0.05)
+    yield Figure("Healthy cases with a slice", count(healthy["slice"]))
     control = f"`localize`: {found.control_blamed.sum()}"
     yield Figure("Neurons blamed for another cause", str(found.blamed.sum()), control, "0", not found.blamed.any())
     for what, causes in (
@@ -114,22 +118,11 @@ def figures(found: pd.DataFrame) -> Iterator[Figure]:
 
 
 def run() -> Iterator[Figure | Table]:
-    rows = []
-    for case in build():
-        row = scored(case)
-        suspect = case.half == "report" and ran("localize", *plain(case), "--top", 1)["suspect"] is not None
-        rows.append(
-            row
-            | {
-                "control": suspect and "neuron" in case.causes,
-                "control_blamed": suspect and "neuron" not in case.causes,
-            }
-        )
-    found = pd.DataFrame(rows)
-    yield from figures(found[found.half == "report"])
-    table = [["first finding right", "report half", "tuning half"]]
-    for column, names in (("cause", [*CAUSES, "two faults", "healthy"]), ("kind", ["image", "table", "audio"])):
-        for name in names:
-            halves = (found[(found[column] == name) & (found.half == half)]["first"] for half in ("report", "tuning"))
-            table.append([name, *(f"{marks.sum()} of {len(marks)}" for marks in halves)])
+    found = pd.DataFrame([scored(case) for case in build() if case.half == "report"])
+    yield from figures(found)
+    table = [["cases", "first finding right"]]
+    for column in ("cause", "kind"):
+        table += [
+            [name, f"{marks.sum()} of {len(marks)}"] for name, marks in found.groupby(column, sort=False)["first"]
+        ]
     yield Table(table)

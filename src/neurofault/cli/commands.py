@@ -44,7 +44,7 @@ def _inputs(command: str, options: Options) -> tuple[nf.Model, nf.Data | None]:
         except InputError:  # only the data itself needs to have the columns of --group
             if not alike.get("group"):
                 raise
-            options[key] = other(**alike | {"group": ()})
+            options[key] = other(**{name: value for name, value in alike.items() if name != "group"})
     if "baseline" in options:
         options["baseline"] = Path(options["baseline"])
     return model, data

@@ -110,3 +110,8 @@ def proof(judged: Judged, split: str, rows: np.ndarray) -> Proof | None:
     advice = f"Look at the most doubtful rows of {where}, starting with {first}, and correct the labels that are wrong."
     examples = (Examples("The most doubtful labels", subject.take(order[:10])),)
     return Proof("labels", summary, evidence, details=details, advice=advice, examples=examples)
+
+
+def in_train(case: Case) -> Proof | None:
+    judged = of_train(case)
+    return proof(judged, "train", np.arange(len(judged.subject)))

@@ -96,12 +96,8 @@ class Diagnoser:
             if not self._has(cause) and (lead := self.run(cause, test, case)):
                 case = self._accept(lead)
         self._neuron_for_class_bias()
-        if not any(lead.proof.cause == "output" for lead in self.leads):
-            with patched(case.subject, case.weights):
-                self._in_data(case)
-        else:
-            reason = "the output is faulty; cure it first"
-            self.not_tested |= {cause: reason for cause in ("labels", "slice") if cause in self.wanted}
+        with patched(case.subject, case.weights):
+            self._in_data(case)
         shortcuts = [one for one in self.apart if one.cause == "shortcut"]
         proofs = [*shortcuts, *(lead.proof for lead in (*self.leads, *filter(None, [leak])))]
         # An overfitted model neglects some classes, so that is the lesser finding.
@@ -118,16 +114,19 @@ class Diagnoser:
 
     def _in_data(self, case: Case) -> None:
         """Slices first: the sure mistakes in one would else pass for wrong labels."""
-        found = slices.test(case) if "slice" in self.wanted else []
+        if not (wanted := [cause for cause in ("labels", "slice") if cause in self.wanted]):
+            return
+        if self._has("output") or case.subject.near_chance:
+            self.not_tested |= dict.fromkeys(wanted, "the model's answers tell too little; cure it first")
+            return
+        found = slices.test(case) if "slice" in wanted else []
         if "labels" in self.wanted:
             rest = case.without([row for one in found for row in one.details["rows"]])
             judged = labels.of_data(case)
             self.doubt, proof = judged.doubt, labels.proof(judged, "test", np.union1d(rest.choose, rest.held))
             if proof and self._has("overfit") and not overfit.test(case.without(proof.details["rows"])):
                 self.leads = [lead for lead in self.leads if lead.proof.cause != "overfit"]
-            judged_train = case.train and labels.of_train(case)
-            in_train = judged_train and labels.proof(judged_train, "train", np.arange(len(judged_train.subject)))
-            self.apart += filter(None, [in_train, proof])
+            self.apart += filter(None, [labels.in_train(case) if case.train else None, proof])
         self.apart += found
 
     def _neuron_for_class_bias(self) -> None:
@@ -150,7 +149,7 @@ class Diagnoser:
                 found.append(lead)
         gains = {lead.proof.cause: lead.proof.effect.gain if lead.proof.effect else 0 for lead in found}
         leads = {lead.proof.cause: lead for lead in found}
-        if "preprocessing" in gains and np.size(leads["preprocessing"].proof.options.get("mean")) > 3:
+        if "preprocessing" in gains and np.size(leads["preprocessing"].proof.options.get("mean", ())) > 3:
             # A scale for every column is no simple cure, so it must do as well as any other.
             gains["preprocessing"] *= gains["preprocessing"] >= max(gains.values()) - LEAST_GAIN
         if "preprocessing" in gains and gains.get("class-bias", -1) >= gains["preprocessing"] - LEAST_GAIN / 2:
