@@ -24,6 +24,9 @@ EVERY = {
     **{f"localize {name}": verb(nf.localize, method=name, **QUICK.get(name, {})) for name in LOCALIZERS},
     **{f"generate {name}": verb(nf.generate, method=name, **FEW) for name in GENERATORS},
     **{f"repair {name}": verb(nf.repair, method=name, **QUICK.get(name, {})) for name in REPAIRS},
+    "repair batch-norm": lambda model, data: nf.repair(
+        nn.Sequential(nn.BatchNorm2d(1), model), data, method="batch-norm"
+    ),
     "check": verb(nf.check, seeds=2, localizer="ochiai"),
     "compare": verb(nf.compare, repeats=1, overlap="generators", **FEW),
     "robustness": verb(nf.robustness, metric="fgsm,clever,everyday", seeds=1, batches=3, samples=2),
@@ -84,9 +87,9 @@ class Detached(nn.Sequential):
 
 
 NO_GRADIENT = {"localize tarantula", "localize ochiai", "localize dstar", "localize random", "generate deephunter"}
-NO_GRADIENT |= {"generate noise", "coverage", "inspect", "replay", "check"}
+NO_GRADIENT |= {"generate noise", "coverage", "inspect", "replay", "check", "repair batch-norm", "repair rebalance"}
 NO_NEURONS = {"generate rivals", "generate noise", "repair retrain", "repair harden", "repair finetune"}
-NO_NEURONS |= {"robustness", "inspect", "replay"}
+NO_NEURONS |= {"robustness", "inspect", "replay", "repair batch-norm", "repair rebalance"}
 
 
 @pytest.mark.parametrize("name", EVERY)

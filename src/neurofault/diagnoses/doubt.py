@@ -40,15 +40,23 @@ def of_model(evaluation: Evaluation) -> Opinion:
     return Opinion(evaluation.top, evaluation.scores.clip(-1e30), evaluation.loss.clip(0, 1e30))
 
 
-def of_probe(known: np.ndarray, known_labels: np.ndarray, points: np.ndarray, labels: np.ndarray) -> Opinion | None:
-    """A linear classifier that is fitted to other rows, and so cannot have learned these by heart."""
+def of_probe(
+    known: np.ndarray, known_labels: np.ndarray, points: np.ndarray, labels: np.ndarray, accuracy: float
+) -> Opinion | None:
+    """A linear classifier that is fitted to other rows, and so cannot have learned these by heart.
+
+    There is none if it falls clearly short of the model's `accuracy` on those: its mistakes would accuse labels.
+    """
     from scipy.special import log_softmax
     from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
     classes, sizes = np.unique(known_labels, return_counts=True)
     if len(classes) < 2 or sizes.min() < 2 or sizes.mean() < ROWS_PER_CLASS or not np.isin(labels, classes).all():
         return None
-    scores = LinearDiscriminantAnalysis("lsqr", "auto").fit(known.astype(float), known_labels).decision_function(points)
+    probe = LinearDiscriminantAnalysis("lsqr", "auto").fit(known.astype(float), known_labels)
+    if 1 - probe.score(known, known_labels) > 1.3 * (1 - accuracy) + 0.005:
+        return None
+    scores = probe.decision_function(points)
     scores = log_softmax(np.stack([0 * scores, scores], 1) if scores.ndim == 1 else scores, 1)
     top, own = np.argsort(-scores)[:, :KEPT], scores[np.arange(len(labels)), np.searchsorted(classes, labels)]
     return Opinion(classes[top], np.take_along_axis(scores, top, 1), -own)

@@ -13,6 +13,7 @@ from neurofault.diagnoses.survey import Survey
 
 LEAST_SHARE = 0.01  # clean public test sets have up to about so many wrong labels
 OF_MISTAKES = 0.05  # and the floor must be this share of the mistakes, since no curve fits a weak model exactly
+SUPPORT = 0.05  # of the neighbours of wrong labels, that may share them beyond what the noise explains
 LEAST_SWAP = 0.15  # of a class, for a swap to be named
 
 
@@ -24,12 +25,13 @@ class Judged:
     opinion: Opinion
     doubt: np.ndarray
     contradicted: np.ndarray
+    support: np.ndarray  # the share of its neighbours that have its label
 
     @classmethod
     def of(cls, subject: Subject, opinion: Opinion, near: np.ndarray, loss: np.ndarray) -> "Judged":
         votes = [(near == side[:, None]).sum(1) for side in (opinion.answer, subject.y)]
         contradicted = (opinion.answer != subject.y) & (votes[0] > votes[1] / 3)
-        return cls(subject, opinion, doubt.doubt(loss, near, subject.y), contradicted)
+        return cls(subject, opinion, doubt.doubt(loss, near, subject.y), contradicted, votes[1] / near.shape[1])
 
 
 def of_data(case: Case) -> Judged:
@@ -43,14 +45,17 @@ def of_train(case: Case) -> Judged:
     """The model has learned these labels in part, so a probe that is fitted to the data judges them, if it can."""
     assert case.train is not None
     train, data = case.train.take(case.train.spread(np.arange(len(case.train)), case.passes)), case.subject
-    own, others = (np.c_[one.embedding, one.middle, one.first] for one in (Survey.of(train), case.survey))
+    own, others = (np.c_[one.embedding.clip(0), one.middle, one.first] for one in (Survey.of(train), case.survey))
     groups = np.concatenate([train.checksums, data.checksums])
     near = doubt.neighbours(np.concatenate([own, others]), np.concatenate([train.y, data.y]), groups, len(train))
-    model, probe = doubt.of_model(train.evaluation), doubt.of_probe(others, data.y, own, train.y)
+    model, probe = (
+        doubt.of_model(train.evaluation),
+        doubt.of_probe(others, data.y, own, train.y, data.evaluation.accuracy),
+    )
     return Judged.of(train, probe or model, near, model.loss + (doubt.WEIGHT * probe.loss if probe else 0))
 
 
-def _swaps(judged: Judged, rows: np.ndarray) -> list[tuple[int, int, Estimate]]:
+def _swaps(judged: Judged, rows: np.ndarray, least: float) -> list[tuple[int, int, Estimate]]:
     """True classes of which many rows have one other label, and that label."""
     answer, label, wrong = judged.opinion.answer[rows], judged.subject.y[rows], judged.contradicted[rows]
     pairs, counts = np.unique(np.stack([answer, label], 1)[wrong], axis=0, return_counts=True)
@@ -65,7 +70,7 @@ def _swaps(judged: Judged, rows: np.ndarray) -> list[tuple[int, int, Estimate]]:
     for place in np.argsort(-shares * (counts >= 10))[: min(4, (counts >= 10).sum())]:
         true, given = pairs[place].tolist()
         # Noise that is as strong in both directions is no swap, unless it is strong.
-        if (one := swapped(true, given)).low >= LEAST_SWAP and one.low >= min(2 * swapped(given, true).share, 0.2):
+        if (one := swapped(true, given)).low >= least and one.low >= min(2 * swapped(given, true).share, 0.2):
             found.append((true, given, one))
     return found
 
@@ -75,11 +80,15 @@ def proof(judged: Judged, split: str, rows: np.ndarray) -> Proof | None:
     subject, wrong = judged.subject, judged.contradicted[rows]
     if not wrong.any():
         return None
-    floor, swaps = noise.floor(judged.opinion.sure[rows], wrong), _swaps(judged, rows)
+    floor = noise.floor(judged.opinion.sure[rows], wrong)
     if 2 < len(subject.names) <= judged.opinion.scores.shape[1]:
         other = noise.scattered(judged.opinion.scores[rows], judged.opinion.score(subject.y)[rows])
         floor = max(floor, other, key=lambda one: one.low)
     general = bool(floor.low >= max(LEAST_SHARE, OF_MISTAKES * wrong.mean()))
+    # Where the rows most like them share the label, it is the model that is sure and wrong, as an overfitted one is.
+    worst = rows[np.argsort(-judged.doubt[rows])[: round(floor.share * len(rows)) + 1]]
+    general &= bool(judged.support[worst].mean() <= floor.high + SUPPORT)
+    swaps = _swaps(judged, rows, LEAST_SWAP + floor.share * general)
     if not general and not swaps:
         return None
     where, names = "the training data" if split == "train" else "the data", subject.names
