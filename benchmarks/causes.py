@@ -4,7 +4,7 @@ Each case is a model and data with one known fault, two, or none (`benchmarks/ca
 The networks are split in two halves. Thresholds were set on the tuning half, and the figures are of the other half.
 With two faults, the first finding may be either. A slice claims no fault, so slices are counted apart. Flags and the
 batch-norm cure are scored on all of a case's rows, beside the same network without the fault. `rebalance` gets the
-first half of the rows, and is scored on the second. The control is `localize`, which blames a neuron or says nothing.
+first half of the rows, and is scored on the second.
 """
 
 import contextlib
@@ -75,8 +75,6 @@ def scored(case: Case) -> dict:
             row["recall"], row["accuracy"] = np.subtract(
                 second_half(words, first, name), second_half(plain(case), first, name)
             )
-    suspect = ran("localize", *plain(case), "--top", 1)["suspect"] is not None
-    row |= {"control": suspect and "neuron" in case.causes, "control_blamed": suspect and "neuron" not in case.causes}
     print(row, flush=True)
     return row
 
@@ -87,18 +85,14 @@ def figures(found: pd.DataFrame) -> Iterator[Figure]:
     def count(marks: pd.Series) -> str:
         return f"{marks.sum()} of {len(marks)}, {marks.mean():.0%}"
 
-    control = f"`localize`: {count(faulty.control)}"
-    yield Figure(
-        "First finding is a true cause", count(faulty["first"]), control, "≥ 90%", faulty["first"].mean() >= 0.9
-    )
+    yield Figure("First finding is a true cause", count(faulty["first"]), "", "≥ 90%", faulty["first"].mean() >= 0.9)
     by_cause = found[found.faults == 1].groupby("cause")["first"].mean()
     yield Figure("in the worst cause", f"{by_cause.min():.0%}, {by_cause.idxmin()}", "", "≥ 70%", by_cause.min() >= 0.7)
     yield Figure("Both of two faults named", count(double["all"]), "", "≥ 80%", double["all"].mean() >= 0.8)
     yield Figure("Faulty cases with a finding that is not a planted fault", count(faulty.extra))
     yield Figure("Healthy cases with a finding", count(healthy.extra), "", "≤ 5%", healthy.extra.mean() <= 0.05)
     yield Figure("Healthy cases with a slice", count(healthy["slice"]))
-    control = f"`localize`: {found.control_blamed.sum()}"
-    yield Figure("Neurons blamed for another cause", str(found.blamed.sum()), control, "0", not found.blamed.any())
+    yield Figure("Neurons blamed for another cause", str(found.blamed.sum()), "", "0", not found.blamed.any())
     for what, causes in (
         ("The suggested flags", ["preprocessing", "class-order"]),
         ("The batch-norm cure", ["batch-norm"]),

@@ -54,11 +54,12 @@ def damaged(module, x, right, weight=None):
     return module
 
 
-def classifier(build):
+def classifier(build, layer=None):
     module, shape, _ = build()
     x, y = examples(shape)
     np.savez("d.npz", x=x, y=y)
-    return damaged(fitted(module, x, y, 80), x, lambda out: out.argmax(1) == y), x, y.numpy()
+    weight = None if layer is None else module.get_submodule(layer).weight
+    return damaged(fitted(module, x, y, 80), x, lambda out: out.argmax(1) == y, weight), x, y.numpy()
 
 
 def from_source(expression, x):
@@ -105,7 +106,7 @@ def exported():
 def onnx():
     import onnxruntime
 
-    module, x, y = classifier(zoo.depthwise)
+    module, x, y = classifier(zoo.depthwise, "out")  # larger inputs undo damage to this small model's other layers
     torch.onnx.export(module, (x[:1],), "m.onnx", dynamo=False, input_names=["x"])
 
     def answers(file):

@@ -63,9 +63,9 @@ def test_neurons_are_active_on_the_images_on_which_the_deepfault_authors_code_fi
 def test_keras_files_from_other_tools():
     real, mnist = SHARED / "real", load_data(SHARED / "data/mnist")
     with attach(load_model(real / "nnrepair_mnist0_low_quality.h5", bounds=(0, 255)), mnist) as subject:
-        assert subject.outcome.passed.sum() == 9634
+        assert subject.evaluation.passed.sum() == 9634
     with attach(load_model(real / "autotrainer_mnist_99fe3625.h5"), mnist) as subject:
-        assert len(set(subject.outcome.predicted)) == 1
+        assert len(set(subject.evaluation.predicted)) == 1
     module, data = load_model(real / "so31880720.h5").module, load_data(real / "so31880720_data.npz")
     for out in (module(torch.tensor(data.x)), *module.native([torch.tensor(data.x)])):
         assert np.mean((out[:, 0] > 0.5).numpy() == data.y) == 0.5
@@ -74,4 +74,4 @@ def test_keras_files_from_other_tools():
 def test_the_mlperf_resnet_reaches_its_benchmarks_target_of_85_percent():
     model = load_model(SHARED / "real/mlperf_pretrainedResnet.h5", bounds=(0, 255))
     with attach(model, load_data(SHARED / "data/cifar10", limit=1000)) as subject:
-        assert subject.outcome.accuracy > 0.85
+        assert subject.evaluation.accuracy > 0.85

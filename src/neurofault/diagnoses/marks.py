@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from scipy.ndimage import median_filter
-from scipy.stats import rankdata
+from scipy.stats import mannwhitneyu, rankdata
 from torch import Tensor
 
 from neurofault.core import Space, Subject
@@ -113,8 +113,10 @@ def _of_tables(subject: Subject, label: int, donors: Tensor, others: Tensor) -> 
     if own.sum() >= 10 and (~own).sum() >= 10:
         ranks = rankdata(abs(values - np.median(values[own], 0)), axis=0)
         overlap = (ranks[own].mean(0) - (own.sum() + 1) / 2) / (~own).sum()  # one less the area under the ROC curve
-        # Where other columns tell the class nearly as well, it is only an easy class.
-        found += [int(overlap.argmin())] * bool(overlap.min() < 0.01 and (overlap < 0.05).sum() == 1)
+        telling = mannwhitneyu(values[own], values[~own]).pvalue < 0.001 / len(overlap)
+        # Where other columns tell it as well, the class is only easy. Where none tells anything, that is the task.
+        if overlap.min() < 0.01 and (overlap < 0.05).sum() == 1 and np.delete(telling, overlap.argmin()).any():
+            found.append(overlap.argmin())
     for column in dict.fromkeys(map(int, found)):
         mask = (torch.arange(len(usual), device=usual.device) == column).view(subject.network.space.shape)
         yield Mark(f"the column {column if columns is None else columns.names[column]}", partial(_copied, mask))

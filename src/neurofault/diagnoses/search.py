@@ -87,11 +87,13 @@ class Diagnoser:
 
     def causes(self, case: Case) -> list[Proof]:
         leak = self.run("leakage", leakage.test, case)
-        case = self._shortcut(case.without(leak.proof.details["rows"]) if leak else case)
+        whole = case.without(leak.proof.details["rows"]) if leak else case
+        case = self._shortcut(whole)
         while lead := self._simplest(case):
             case = self._accept(lead)
-        if self.leads and not self._has("shortcut"):  # a model that is fed wrongly may not see the mark
-            case = self._shortcut(case)
+        if self.leads:  # a model that is fed wrongly may miss a mark, or follow one that it else ignores
+            self.apart.clear()
+            case = self._shortcut(replace(case, choose=whole.choose, held=whole.held))
         for cause, test in COSTLY.items():
             if not self._has(cause) and (lead := self.run(cause, test, case)):
                 case = self._accept(lead)
@@ -119,6 +121,9 @@ class Diagnoser:
         if self._has("output") or case.subject.near_chance:
             self.not_tested |= dict.fromkeys(wanted, "the model's answers tell too little; cure it first")
             return
+        for label in (one.details["class"] for one in self.apart if one.details["split"] == "test"):
+            evaluation = case.subject.evaluation  # some marked rows were missed, and are among these
+            case = case.without(case.subject.index[(evaluation.predicted == label) & ~evaluation.passed].tolist())
         found = slices.test(case) if "slice" in wanted else []
         if "labels" in self.wanted:
             rest = case.without([row for one in found for row in one.details["rows"]])

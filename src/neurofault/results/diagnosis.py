@@ -120,7 +120,8 @@ def accuracy_line(subject: Subject) -> str:
     evaluation, right = subject.evaluation, subject.network.task.when_right
     wrong = int((~evaluation.passed).sum())
     rest = f"; {wrong:,} {'is' if wrong == 1 else 'are'} not" if wrong else ""
-    return f"{evaluation.accuracy:.2%} of the model's answers on {len(subject):,} inputs are {right}{rest}."
+    inputs = f"{len(subject):,} input{'s' * (len(subject) > 1)}"
+    return f"{evaluation.accuracy:.2%} of the model's answers on {inputs} are {right}{rest}."
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
