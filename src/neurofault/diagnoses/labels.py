@@ -102,7 +102,7 @@ def proof(judged: Judged, split: str, rows: np.ndarray) -> Proof | None:
     ranges = [
         f"for {names[true]} as {names[given]} it is {one.low:.0%} to {one.high:.0%}" for true, given, one in swaps
     ]
-    ranges += [f"over all {len(rows):,} rows it is {floor.low:.1%} to {floor.high:.1%}"] * general
+    ranges += [f"over {len(rows):,} rows it is {floor.low:.1%} to {floor.high:.1%}"] * general
     evidence = (
         "Some labels are contradicted by the model and by the rows most like them, however sure the model is. "
         f"That share estimates the wrong labels. With 95% confidence, {', and '.join(ranges)}. "
