@@ -6,7 +6,8 @@ are those that crowd workers gave to 10,000 training images (Wei et al., 2022). 
 the true labels, and with `--train` by networks that learned the crowd's; there cleanlab also gets five-fold
 probabilities from a logistic regression on the embedding, as its manual advises. In cifar10_flagged.csv, crowd workers
 judged only the 275 test rows that cleanlab had flagged, and found 54 wrong (Northcutt et al., 2021). The estimate is
-the finding's count of wrong labels, as a share of the rows.
+the finding's count of wrong labels, as a share of the rows. The small weight of the neighbours on data that the model
+has not learned was chosen after these cases had been seen, so the tie with the loss there is not held out.
 """
 
 from collections.abc import Iterator

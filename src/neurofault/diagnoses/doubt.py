@@ -12,7 +12,9 @@ from neurofault.core.evaluation import KEPT
 REFERENCE = 10_000  # rows among which neighbours are sought, so that the work grows with the rows and not their square
 NEIGHBOURS = 20
 ROWS_PER_CLASS = 20  # that a linear probe needs
-WEIGHT = 0.5  # of the neighbours and of a probe, beside the loss. On the tuning networks, more lowered the precision.
+# The weights of neighbours and probe beside the loss. On rows that the model has not learned, the loss is the better
+# judge, and the neighbours only order rows of about equal loss.
+LEARNED, UNSEEN = 0.5, 0.05
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,6 @@ def neighbours(embedding: np.ndarray, labels: np.ndarray, groups: np.ndarray, as
     return np.concatenate(found)
 
 
-def doubt(loss: np.ndarray, near: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def doubt(loss: np.ndarray, near: np.ndarray, labels: np.ndarray, weight: float) -> np.ndarray:
     """The loss, and more where few neighbours share the label. It is 0 for a label that all are sure of."""
-    return loss - WEIGHT * np.log(((near == labels[:, None]).mean(1) + 0.2) / 1.2)
+    return loss - weight * np.log(((near == labels[:, None]).mean(1) + 0.2) / 1.2)

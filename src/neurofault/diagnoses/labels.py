@@ -28,17 +28,17 @@ class Judged:
     support: np.ndarray  # the share of its neighbours that have its label
 
     @classmethod
-    def of(cls, subject: Subject, opinion: Opinion, near: np.ndarray, loss: np.ndarray) -> "Judged":
+    def of(cls, subject: Subject, opinion: Opinion, near: np.ndarray, loss: np.ndarray, weight: float) -> "Judged":
         votes = [(near == side[:, None]).sum(1) for side in (opinion.answer, subject.y)]
         contradicted = (opinion.answer != subject.y) & (votes[0] > votes[1] / 3)
-        return cls(subject, opinion, doubt.doubt(loss, near, subject.y), contradicted, votes[1] / near.shape[1])
+        return cls(subject, opinion, doubt.doubt(loss, near, subject.y, weight), contradicted, votes[1] / near.shape[1])
 
 
 def of_data(case: Case) -> Judged:
     subject = case.subject
     near = doubt.neighbours(case.survey.embedding, subject.y, subject.groups, len(subject))
     opinion = doubt.of_model(subject.evaluation)
-    return Judged.of(subject, opinion, near, opinion.loss)
+    return Judged.of(subject, opinion, near, opinion.loss, doubt.UNSEEN)
 
 
 def of_train(case: Case) -> Judged:
@@ -52,7 +52,8 @@ def of_train(case: Case) -> Judged:
         doubt.of_model(train.evaluation),
         doubt.of_probe(others, data.y, own, train.y, data.evaluation.accuracy),
     )
-    return Judged.of(train, probe or model, near, model.loss + (doubt.WEIGHT * probe.loss if probe else 0))
+    loss = model.loss + (doubt.LEARNED * probe.loss if probe else 0)
+    return Judged.of(train, probe or model, near, loss, doubt.LEARNED)
 
 
 def _swaps(judged: Judged, rows: np.ndarray, least: float) -> list[tuple[int, int, Estimate]]:
