@@ -124,4 +124,4 @@ def proof(judged: Judged, split: str, rows: np.ndarray) -> Proof | None:
 
 def in_train(case: Case) -> Proof | None:
     judged = of_train(case)
-    return proof(judged, "train", np.arange(len(judged.subject)))
+    return None if judged.subject.near_chance else proof(judged, "train", np.arange(len(judged.subject)))
