@@ -113,7 +113,8 @@ def _of_tables(subject: Subject, label: int, donors: Tensor, others: Tensor) -> 
     if own.sum() >= 10 and (~own).sum() >= 10:
         ranks = rankdata(abs(values - np.median(values[own], 0)), axis=0)
         overlap = (ranks[own].mean(0) - (own.sum() + 1) / 2) / (~own).sum()  # one less the area under the ROC curve
-        telling = mannwhitneyu(values[own], values[~own]).pvalue < 0.001 / len(overlap)
+        with np.errstate(invalid="ignore"):  # a constant column has no p-value
+            telling = mannwhitneyu(values[own], values[~own]).pvalue < 0.001 / len(overlap)
         # Where other columns tell it as well, the class is only easy. Where none tells anything, that is the task.
         if overlap.min() < 0.01 and (overlap < 0.05).sum() == 1 and np.delete(telling, overlap.argmin()).any():
             found.append(overlap.argmin())
