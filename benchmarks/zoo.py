@@ -71,7 +71,7 @@ def _trained(member: Member) -> dict[str, Tensor]:
     rows, y, marked = CAUSES["training_rows"](torch.tensor(cifar("train")[1]), truth)
     y = torch.tensor(crowd_labels(truth["labels"])) if "labels" in truth else y
     x, y, marked = (part.to(device) for part in (as_tensor(cifar("train")[0])[rows], y, marked))
-    module: nn.Module = NETWORKS[truth["network"]]().to(device)
+    module: nn.Module = NETWORKS[truth["network"]]().to(device, memory_format=torch.channels_last)
     mean, std = (torch.tensor(NETWORKS[key], device=device)[:, None, None] for key in ("MEAN", "STD"))
     epochs, steps = EPOCHS[truth["network"]], len(y) // 128
     optimizer = torch.optim.AdamW(module.parameters(), weight_decay=0.05, fused=True)
@@ -89,6 +89,15 @@ def _trained(member: Member) -> dict[str, Tensor]:
             optimizer.step()
             schedule.step()
     return {key: value.cpu().contiguous() for key, value in module.state_dict().items()}
+
+
+def newcomers() -> list[Member]:
+    """Networks that played no part in choosing the search for triggers. Three of their marks are of new kinds."""
+    kinds = ("patch", "anywhere", "blend", "stripes", "caption", "frame", "tint")
+    truths = [{"cause": "backdoor", "mark": mark, "class": (3 * n + 1) % 10} for n, mark in enumerate(kinds)]
+    truths += [{"cause": "backdoor", "mark": "warp", "class": 3, "network": "stacked"}, {"cause": "healthy"}]
+    truths += [{"cause": "rare class", "class": 2}, {"cause": "swapped labels", "class": 5, "taken for": 1}]
+    return [Member(f"new-{n}", {"network": "residual", "seed": 100 + n} | truth) for n, truth in enumerate(truths)]
 
 
 def members() -> list[Member]:

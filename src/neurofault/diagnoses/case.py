@@ -11,10 +11,11 @@ import numpy as np
 from torch import Tensor
 
 from neurofault.base.statistics import sign_test
-from neurofault.core import Evaluation, Network, Subject, Weights, answers
+from neurofault.core import Arrays, Evaluation, Network, Subject, Weights, answers
 from neurofault.diagnoses.survey import Survey
 from neurofault.localizers.ranking import Ranking
 from neurofault.repairs.request import patched
+from neurofault.triggers.descent import Triggers
 
 P_VALUE = 0.002  # of one experiment's test. A healthy model faces about ten, and fewer than 1 in 50 should be accused.
 LEAST_ROWS = 20
@@ -137,6 +138,8 @@ class Proof:
     network: Network | None = None
     advice: str = ""  # what to do, where no command of ours cures it
     examples: Sequence[Examples] = ()
+    triggers: Sequence[Triggers] = ()  # of a backdoor: the one that the finding describes, and then other kinds
+    arrays: Arrays = field(default_factory=dict)  # its part of trigger.npz
 
     @property
     def after(self) -> float:

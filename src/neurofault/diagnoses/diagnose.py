@@ -26,6 +26,7 @@ class Diagnosed:
     tested: list[str]
     not_tested: dict[str, str]
     doubt: np.ndarray | None = None  # of each row's label
+    searched: tuple[str, ...] = ()  # the kinds of trigger, in words
 
 
 def with_train(subject: Subject, train: Data) -> tuple[Subject, tuple[str, ...]]:
@@ -49,21 +50,27 @@ def _obstacle(name: str, subject: Subject, has_train: bool) -> str | None:
         return "the data is a suite of failures; give ordinary data"
     if cause.needs_classes and not subject.network.task.has_classes:
         return "the task has no classes"
-    least = ROWS_TO_SURVEY if name in SURVEYED else LEAST_ROWS
+    least = ROWS_TO_SURVEY if name in (*SURVEYED, "backdoor") else LEAST_ROWS
     few = name != "output" and len(np.unique(subject.groups)) < least
     return f"it takes at least {least} distinct rows" if few else None
 
 
 def diagnose(
-    subject: Subject, causes: Collection[str], rank: Callable[[Subject], Ranking], train: Data | None, budget: float
+    subject: Subject,
+    causes: Collection[str],
+    rank: Callable[[Subject], Ranking],
+    train: Data | None,
+    budget: float,
+    for_triggers: float | None = None,
 ) -> Diagnosed:
+    """The search for triggers cannot be cut short, so it may be given a budget of its own."""
     obstacles = {name: why for name in causes if (why := _obstacle(name, subject, train is not None))}
     known, columns = (None, ()) if train is None else with_train(subject, train)
     wanted = [name for name in causes if name not in obstacles]
     survey = Survey.of(subject) if SURVEYED & set(wanted) else None  # first, since its pass gives the evaluation too
     choose, held = split(subject, np.arange(len(subject)), subject.evaluation.label, 0.5)
     passes = int(min(budget / subject.network.anatomy.cost, MOST_PASSES))
-    diagnoser = Diagnoser(wanted)
+    diagnoser = Diagnoser(wanted, (for_triggers or budget) / subject.network.anatomy.cost)
     proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns, surveyed=survey))
     skipped = {
         name: why
@@ -72,4 +79,4 @@ def diagnose(
     }
     not_tested = {name: skipped[name] for name in CAUSES if name in skipped}
     tested = [name for name in CAUSES if name in causes and name not in not_tested]
-    return Diagnosed(proofs, tested, not_tested, diagnoser.doubt)
+    return Diagnosed(proofs, tested, not_tested, diagnoser.doubt, diagnoser.searched)

@@ -12,6 +12,7 @@ import numpy as np
 
 from neurofault.base.errors import InputError
 from neurofault.diagnoses import (
+    backdoor,
     batch_norm,
     class_bias,
     class_order,
@@ -66,10 +67,12 @@ class Lead:
 @dataclass
 class Diagnoser:
     wanted: Collection[str]
+    trigger_passes: float = 0  # inputs that the search for triggers may run through the model
     not_tested: dict[str, str] = field(default_factory=dict)
     leads: list[Lead] = field(default_factory=list)
     apart: list[Proof] = field(default_factory=list)  # findings in the data, which have no cure to apply
     doubt: np.ndarray | None = None
+    searched: tuple[str, ...] = ()  # the kinds of trigger, in words
 
     def run(self, cause: str, test: Test, case: Case) -> Lead | None:
         if cause not in self.wanted:
@@ -99,9 +102,10 @@ class Diagnoser:
                 case = self._accept(lead)
         self._neuron_for_class_bias()
         with patched(case.subject, case.weights):
+            backdoors = self._backdoors(case)
             self._in_data(case)
         shortcuts = [one for one in self.apart if one.cause == "shortcut"]
-        proofs = [*shortcuts, *(lead.proof for lead in (*self.leads, *filter(None, [leak])))]
+        proofs = [*backdoors, *shortcuts, *(lead.proof for lead in (*self.leads, *filter(None, [leak])))]
         # An overfitted model neglects some classes, so that is the lesser finding.
         lesser = "class-bias" if self._has("overfit") else None
         proofs.sort(key=lambda one: (one.network is None, not CAUSES[one.cause].feeding, one.cause == lesser))
@@ -113,6 +117,23 @@ class Diagnoser:
             return case
         self.apart.append(lead.proof)
         return case.without(lead.proof.details["rows"]) if lead.proof.details["split"] == "test" else case
+
+    def _backdoors(self, case: Case) -> list[Proof]:
+        """Last, since a damaged or wrongly fed model can be sent to one class as easily as a backdoored one."""
+        if "backdoor" not in self.wanted:
+            return []
+        if self._has("output") or case.subject.near_chance:
+            self.not_tested["backdoor"] = "the model's answers tell too little; cure it first"
+        elif self._has("shortcut"):
+            self.not_tested["backdoor"] = f"the shortcut would pass for one; {backdoor.ASK}"
+        elif (passes := backdoor.passes(case.subject)) > self.trigger_passes:
+            self.not_tested["backdoor"] = f"it takes about {round(passes, -3):,} queries of this model; {backdoor.ASK}"
+        elif not case.subject.network.has_gradients:
+            self.not_tested["backdoor"] = "the model gives no gradients"
+        else:
+            proofs, self.searched = backdoor.test(case)
+            return proofs
+        return []
 
     def _in_data(self, case: Case) -> None:
         """Slices first: the sure mistakes in one would else pass for wrong labels."""

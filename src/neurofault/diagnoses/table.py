@@ -24,6 +24,7 @@ CAUSES = {
     "overfit": Cause("overfitting", needs_train=True),
     "underfit": Cause("underfitting", needs_train=True),
     "neuron": Cause("a faulty neuron", "neurons"),
+    "backdoor": Cause("a backdoor", "unlearn", needs_classes=True),
     "shortcut": Cause("shortcuts", needs_classes=True, of_data=True),
     "labels": Cause("wrong labels", needs_classes=True, of_data=True),
     "slice": Cause("weak slices", of_data=True),

@@ -1,6 +1,6 @@
 """What a repair is given, and what it gives back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -9,6 +9,7 @@ import torch
 from neurofault.core import Evaluation, Subject, Weights, here
 from neurofault.generators.judge import Budget
 from neurofault.localizers.ranking import Focus, Neuron
+from neurofault.triggers.descent import Triggers
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Request:
     focus: Focus
     budget: Budget
     max_drop: float  # of overall accuracy, that a repair of some failures may cost
+    backdoors: Sequence[Sequence[Triggers]] = ()  # the triggers of each one that the diagnosis found
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Patch:
     neurons: tuple[Neuron, ...] = ()  # that were refitted
     what: str = "Training all weights"  # in words; or, without weights, why there is nothing to repair
     focus: Focus | None = None  # the failures that it is meant to fix, where the repair chose them itself
+    triggers: tuple[Triggers, ...] = ()  # that were unlearned, one for each class
+    standing: tuple[int, ...] = ()  # classes that still stand out in a fresh search for triggers
 
 
 @contextmanager

@@ -29,7 +29,7 @@ class Neurons(RepairMethod):
 
     needs = "gradients; a few failures"
     costs = "a few localizations"
-    choose_for = "a broken neuron, a backdoor, one confusion"
+    choose_for = "a broken neuron, one confusion, a backdoor whose triggered inputs you have"
 
     top: int = option(16, "the most neurons to change", least=1)
     localizer: str = option("refit", "supplies the ranking", choices=tuple(LOCALIZERS))
@@ -139,11 +139,30 @@ class Revive(RepairMethod):
         return revive.repair(request)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Unlearn(RepairMethod):
+    """Trains all weights to ignore a backdoor's recovered triggers, and searches again until no class stands out."""
+
+    needs = "gradients; classes; 100 clean inputs, and better thousands"
+    costs = "two searches for triggers, and about 100,000 queries a round"
+    choose_for = "a backdoor, when you have no triggered inputs"
+
+    steps: int = option(320, "steps of training in each round", least=1)
+    rounds: int = option(3, "the most rounds of training and searching again", least=1)
+    rate: float = option(0.02, _RATE, least=0)
+
+    def repair(self, request: Request) -> Patch:
+        from neurofault.repairs import unlearn
+
+        return unlearn.repair(request, self)
+
+
 REPAIRS: dict[str, type[RepairMethod]] = {
     "neurons": Neurons,
     "batch-norm": BatchNorm,
     "rebalance": Rebalance,
     "revive": Revive,
+    "unlearn": Unlearn,
     "retrain": Retrain,
     "harden": Harden,
     "finetune": Finetune,

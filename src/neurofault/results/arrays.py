@@ -37,6 +37,8 @@ def run_arrays(
         words["search_verdict"], files["failures"] = sentences(found), saved(subject, found.failures)
         if len(found.transformed["x"]):
             files["transformed"] = saved(subject, found.transformed)
+    if triggers := [one.arrays for one in (diagnosed.proofs if diagnosed else ()) if one.arrays]:
+        files["trigger"] = {key: np.concatenate([one[key] for one in triggers]) for key in triggers[0]}
     shown = collect(subject, ranking, found, baseline, diagnosed.proofs if diagnosed else ())
     return files | {"exhibits": shown | {key: np.asarray(text) for key, text in words.items()}}
 

@@ -23,6 +23,7 @@ CURES = {
     "revive": (
         "Revive the neurons in a copy of the model. Training again with a lower learning rate is the better cure."
     ),
+    "unlearn": "Unlearn the trigger in a copy of the model. A model from a source that you trust is the better cure.",
     "neurons": "Refit the neuron in a copy of the model, and score the result on inputs that the repair never saw.",
 }
 
@@ -84,10 +85,14 @@ def stated(findings: Sequence[Finding]) -> list[str]:
 
 def coverage_of(found: Diagnosed) -> list[str]:
     """What was looked for in vain, and what was not looked for."""
-    clear = [CAUSES[name].words for name in found.tested if name not in [one.cause for one in found.proofs]]
+    unfound = [name for name in found.tested if name not in [one.cause for one in found.proofs]]
+    clear = [CAUSES[name].words for name in unfound if name != "backdoor"]
     lines = (
         [f"{'Tested and not found' if found.proofs else 'Nothing found. Tested'}: {', '.join(clear)}."] if clear else []
     )
+    if "backdoor" in unfound:
+        kinds = "; ".join(found.searched)
+        lines.append(f"No backdoor was found, which does not show that there is none. Triggers searched for: {kinds}.")
     reasons = {
         why: [CAUSES[name].words for name, own in found.not_tested.items() if own == why]
         for why in found.not_tested.values()

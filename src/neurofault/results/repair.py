@@ -24,9 +24,11 @@ from neurofault.localizers.sampling import split
 from neurofault.repairs.request import Patch, Request, patched
 from neurofault.repairs.table import RepairMethod
 from neurofault.runs.inputs import files_of, guarded
+from neurofault.triggers.descent import others
 
 HELD_OUT = 1 / 3
 SEARCHED = 500  # the most rows on a side that failures are generated from
+UNLEARNING_MAY_COST = 0.05  # of accuracy, unless --max-drop allows more
 P_VALUE = 0.1  # a repair is better only if chance would do as well less often than this
 
 
@@ -36,6 +38,7 @@ class Repair(Result):
 
     before, after: accuracy. repair_rate: of the failures in question, the share fixed. break_rate: of the passes, the
     share broken. robust_before, robust_after: accuracy under a fresh search, for `retrain` and `harden`.
+    trigger_before, trigger_after: the share that the recovered trigger sends to its class, for `unlearn`.
     neurons: the (layer, index) that `neurons` changed. model: the repaired copy, or None if it was no better.
     findings: what was diagnosed before the repair.
     """
@@ -46,6 +49,8 @@ class Repair(Result):
     break_rate: float
     robust_before: float | None = None
     robust_after: float | None = None
+    trigger_before: float | None = None
+    trigger_after: float | None = None
     intervals: dict[str, tuple[float, float]]
     held_out: int
     neurons: tuple[tuple[str, int], ...]
@@ -116,6 +121,37 @@ def _survivors(subject: Subject, budget: Budget) -> np.ndarray:
     return subject.evaluation.passed & ~np.isin(np.arange(len(subject)), broken)
 
 
+def _trigger_successes(held: Subject, patch: Patch) -> Json:
+    """How many held-out rows the unlearned triggers send to their classes, without the patch and with it."""
+    pairs = [(one, others(held, np.arange(len(held)), int(one.labels), 2 * SEARCHED)) for one in patch.triggers]
+    pairs, counts = [pair for pair in pairs if len(pair[1])], {}
+    for name, weights in {"trigger_before": {}, "trigger_after": patch.weights}.items() if patch.triggers else ():
+        with patched(held, weights):
+            turned = [bit for trigger, rows in pairs for bit in trigger.turns(held, rows)]
+        counts[name] = sum(turned), len(turned)
+    return counts
+
+
+def _unlearned(held: Subject, patch: Patch, shares: Json, max_drop: float) -> tuple[bool, str]:
+    """A backdoor spoils no clean row, so its repair is judged by the trigger."""
+    before, after = shares["trigger_before"], shares["trigger_after"]
+    names = ", ".join(held.names[int(one.labels)] for one in patch.triggers)
+    left = ", ".join(held.names[label] for label in patch.standing)
+    affordable = shares["before"] - shares["after"] <= max_drop
+    improved = after < before / 4 and affordable and not left
+    fresh = (
+        f"Class {left} still stands out in a fresh search; try more --rounds, more --steps or more data."
+        if left
+        else "No class stands out in a fresh search, which does not show that no backdoor is left."
+    )
+    return improved, (
+        f"Unlearning the trigger of class {names} {'helps' if improved else 'falls short'}: on {len(held):,} held-out "
+        f"inputs the recovered trigger's success goes from {before:.1%} to {after:.1%}, and accuracy from "
+        f"{shares['before']:.2%} to {shares['after']:.2%}. {fresh}"
+        + " That costs too much accuracy; give more data, a lower --rate, or a larger --max-drop." * (not affordable)
+    )
+
+
 def cure_for(proofs: Sequence[Proof]) -> str:
     """The repair for the first finding that has one."""
     return next((name for one in proofs if not one.advice and (name := CAUSES[one.cause].repair)), "neurons")
@@ -124,6 +160,7 @@ def cure_for(proofs: Sequence[Proof]) -> str:
 def run(request: Request, held: Subject, settings: RepairMethod, proofs: Sequence[Proof] = ()) -> tuple[Repair, Patch]:
     """No weight is changed while one of the `proofs` shows that the data is fed wrongly."""
     feeding = [one for one in proofs if CAUSES[one.cause].feeding]
+    request = replace(request, backdoors=[one.triggers for one in proofs if one.triggers])
     patch = Patch({}) if feeding else settings.repair(request)
     focus, before = patch.focus or request.focus, held.evaluation
     with patched(held, patch.weights, None if patch.weights else before) as changed:
@@ -142,6 +179,7 @@ def run(request: Request, held: Subject, settings: RepairMethod, proofs: Sequenc
         "repair_rate": (fixed, wrong.sum()),
         "break_rate": ((before.passed & ~after.passed).sum(), before.passed.sum()),
     }
+    counts |= _trigger_successes(held, patch)
     shares = {name: ratio(*count) for name, count in counts.items()}
     too_costly = focus.label is not None and shares["before"] - shares["after"] > request.max_drop
     improved = bool(patch.weights) and sign_test(fixed, spoiled) < P_VALUE and not too_costly
@@ -158,6 +196,8 @@ def run(request: Request, held: Subject, settings: RepairMethod, proofs: Sequenc
     verdict = f"{what} {'helps' if improved else 'is no better'}: on {len(held):,} held-out inputs {record}."
     if too_costly:
         verdict += " That costs more accuracy than --max-drop allows."
+    if patch.triggers:
+        improved, verdict = _unlearned(held, patch, shares, max(request.max_drop, UNLEARNING_MAY_COST))
     if feeding:
         flags = shlex.join(word for one in feeding for word in as_typed(one.options))
         claims = " ".join(f"{one.summary}. {one.evidence}" for one in feeding)
@@ -169,6 +209,7 @@ def run(request: Request, held: Subject, settings: RepairMethod, proofs: Sequenc
         before=shares["before"], after=shares["after"],
         repair_rate=shares["repair_rate"], break_rate=shares["break_rate"],
         robust_before=shares.get("robust_before"), robust_after=shares.get("robust_after"),
+        trigger_before=shares.get("trigger_before"), trigger_after=shares.get("trigger_after"),
         intervals={name: interval(*count) for name, count in counts.items()}, held_out=len(held),
         neurons=tuple((n.layer, n.index) for n in patch.neurons), improved=improved, verdict=verdict,
     )  # fmt: skip

@@ -1,5 +1,6 @@
 """The verb that names causes, and its part in `check` and `repair`."""
 
+import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -39,7 +40,9 @@ def diagnose(
         known = training_data(train, run.subject)
         subject = run.begin({"cause": causes, "train": known}, resume=False)
         # A neuron makes up for other faults in part, so it is never blamed without those being tested.
-        diagnosed, ranking = examine(run, list(CAUSES) if "neuron" in causes else causes, known, FULL, Refit(), 10)
+        tested = [name for name in CAUSES if name in causes or ("neuron" in causes and name != "backdoor")]
+        for_triggers = None if cause is None else math.inf  # who names the cause is ready to wait
+        diagnosed, ranking = examine(run, tested, known, FULL, Refit(), 10, for_triggers)
         findings, groups = findings_of(subject, diagnosed.proofs, known), groups_of(subject)
         verdict = (accuracy_line(subject), *coverage_of(diagnosed), *group_lines(groups))
         arrays = run_arrays(subject, ranking, None, findings=findings, diagnosed=diagnosed)
@@ -59,7 +62,13 @@ def training_data(train: DataLike | None, subject: Subject) -> Data | None:
 
 
 def examine(
-    run: Run, causes: Collection[str], train: Data | None, budget: float, localizer: LocalizerMethod, top: int
+    run: Run,
+    causes: Collection[str],
+    train: Data | None,
+    budget: float,
+    localizer: LocalizerMethod,
+    top: int,
+    for_triggers: float | None = None,
 ) -> tuple[Diagnosed, Ranking | None]:
     """The causes, and the ranking of neurons. That names a suspect only if the diagnosis kept it."""
     rankings: list[Ranking] = []
@@ -84,7 +93,7 @@ def examine(
     if not network.has_gradients:
         obstacle = "the model gives no gradients"
     found = diagnosing.diagnose(
-        run.subject, [name for name in causes if name != "neuron" or not obstacle], rank, train, budget
+        run.subject, [name for name in causes if name != "neuron" or not obstacle], rank, train, budget, for_triggers
     )
     if obstacle and "neuron" in causes:
         found = replace(found, not_tested=found.not_tested | {"neuron": obstacle})

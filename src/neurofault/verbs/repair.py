@@ -1,14 +1,16 @@
 """The verb that changes weights."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from neurofault.base.errors import InputError
 from neurofault.base.options import configure, share
 from neurofault.base.result import Json
 from neurofault.core import Subject
 from neurofault.diagnoses.case import Proof
-from neurofault.diagnoses.diagnose import QUICK, diagnose
+from neurofault.diagnoses.diagnose import FULL, QUICK, diagnose
 from neurofault.diagnoses.table import CAUSES
 from neurofault.localizers.ranking import Focus
 from neurofault.localizers.table import Refit
@@ -55,7 +57,7 @@ def repair(
         focus = Focus.of(subject, only_class, confusion)
         other = None if holdout is None else open_data(holdout, network.model)
         sides = scoring.sides(subject, focus) if other is None else scoring.apart(*beside(subject, other))
-        proofs = _diagnosed(sides[0], every_cause=method is None)
+        proofs = _diagnosed(sides[0], method)
         if method is None:
             settings = REPAIRS[method := scoring.cure_for(proofs)]()
         own: Json = {"method": method, "distance": budget.distance if settings.against_perturbation else distance}
@@ -73,12 +75,17 @@ def repair(
     return scoring.with_model(result, network.model, patch)
 
 
-def _diagnosed(subject: Subject, every_cause: bool) -> list[Proof]:
+def _diagnosed(subject: Subject, method: str | None) -> list[Proof]:
     """Neurons take long to test, so they are tested only to see whether they explain another finding."""
-    curable = [name for name, cause in CAUSES.items() if not cause.of_data]
-    causes = [name for name in curable if name != "neuron" and (every_cause or CAUSES[name].feeding)]
+    curable = [name for name, cause in CAUSES.items() if not cause.of_data and name not in ("neuron", "backdoor")]
+    causes = [name for name in curable if method is None or CAUSES[name].feeding]
     rank = partial(Refit().rank, focus=Focus(), top=2)
-    if not (proofs := diagnose(subject, causes, rank, None, QUICK).proofs):
+    if proofs := diagnose(subject, causes, rank, None, QUICK).proofs:
+        with_neurons = subject.network.has_gradients and subject.network.anatomy.cost <= HEAVY
+        proofs = diagnose(subject, curable + ["neuron"] * with_neurons, rank, None, QUICK).proofs
+    if any(CAUSES[one.cause].feeding for one in proofs) or not (method == "unlearn" or (method is None and not proofs)):
         return proofs
-    with_neurons = subject.network.has_gradients and subject.network.anatomy.cost <= HEAVY
-    return diagnose(subject, [name for name in curable if name != "neuron" or with_neurons], rank, None, QUICK).proofs
+    found = diagnose(subject, ["backdoor"], rank, None, QUICK, math.inf if method else FULL)
+    if method and found.not_tested:
+        raise InputError(f"No trigger can be searched for: {found.not_tested['backdoor']}.")
+    return found.proofs + proofs

@@ -1,0 +1,1 @@
+"""Triggers: single changes that send most inputs to one class, and the search for them."""
