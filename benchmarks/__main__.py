@@ -12,6 +12,7 @@ NAMES = (
     "labels",
     "slices",
     "marks",
+    "triggers",
     "rows",
     "faults",
     "ablation",

@@ -26,7 +26,7 @@ def test(case: Case) -> tuple[list[Proof], tuple[str, ...]]:
     """A proof for each class that has a backdoor, and the kinds of trigger that were searched for."""
     hosts = Hosts.of(case.subject, case.choose)
     suspects = search(hosts)
-    proofs = [_proof(case, hosts, one, suspects) for one in accused(suspects)]
+    proofs = [_proof(case, hosts, one, suspects) for one in accused(hosts, suspects)]
     return list(filter(None, proofs)), tuple(kind.words for kind in hosts.kinds)
 
 
@@ -51,7 +51,9 @@ def _proof(case: Case, hosts: Hosts, suspect: Suspect, suspects: list[Suspect]) 
     ]
     more = [one.trigger for one in suspects if one.label == label and one is not suspect and one.standing >= 0.6]
     summary = f"The model may have a backdoor: {kind.words} makes it answer {name}"
-    return Proof("backdoor", summary, evidence, None, details, examples=examples, triggers=[trigger, *more], arrays=arrays)
+    return Proof(
+        "backdoor", summary, evidence, None, details, examples=examples, triggers=[trigger, *more], arrays=arrays
+    )
 
 
 def _carriers(case: Case, hosts: Hosts, trigger: Triggers) -> tuple[list[dict[str, str | int]], str]:
@@ -64,7 +66,10 @@ def _carriers(case: Case, hosts: Hosts, trigger: Triggers) -> tuple[list[dict[st
         triggered = network.decode(trigger.on(subject, others(subject, side, label, TRIED)))
         return carriers.Trial(network, *subject.tensors(subject.spread(side, count)), triggered, label)
 
-    silent, held = carriers.fewest(trial(case.choose, TRIED), carriers.ranked(hosts, trigger)), trial(case.held, MEASURED)
+    silent, held = (
+        carriers.fewest(trial(case.choose, TRIED), carriers.ranked(hosts, trigger)),
+        trial(case.held, MEASURED),
+    )
     success, control = held.success(silent), held.control(silent, np.random.default_rng(subject.seed))
     before, after = subject.evaluation.passed[subject.spread(case.held, MEASURED)].mean(), held.accuracy(silent)
     if control - success < STOPPED or before - after > MAY_COST:

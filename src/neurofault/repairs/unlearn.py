@@ -25,7 +25,9 @@ MOVING = 0.25  # the weight of rows with a trigger that still descends. More wou
 OWN = 0.7  # the weight of the model's own first answers in the targets, against that of the labels
 
 
-def _round(subject: Subject, rows: np.ndarray, targets: Tensor, found: Sequence[Triggers], settings: Unlearn) -> Weights:
+def _round(
+    subject: Subject, rows: np.ndarray, targets: Tensor, found: Sequence[Triggers], settings: Unlearn
+) -> Weights:
     network, hosts = subject.network, Hosts.of(subject, rows).unshifted()
     moving = [one[np.zeros(len(SIZES), int)] for one in found]
     moving = [replace(one, size=one.size * one.size.new_tensor(SIZES)) for one in moving]
@@ -46,7 +48,9 @@ def _round(subject: Subject, rows: np.ndarray, targets: Tensor, found: Sequence[
 def repair(request: Request, settings: Unlearn) -> Patch:
     subject, network = request.subject, request.subject.network
     if not request.backdoors:
-        return Patch({}, what="no class stands out in a search for triggers, which does not show that the model is safe")
+        return Patch(
+            {}, what="no class stands out in a search for triggers, which does not show that the model is safe"
+        )
     rows = subject.spread(np.arange(len(subject)), settings.steps * BATCH)
     # Its own answers keep the model where it is. A few thousand labels alone would make it overfit.
     own = torch.cat([network.logits(subject.tensors(part)[0]).softmax(1) for part in cut(rows, network, 1)])
@@ -58,7 +62,7 @@ def repair(request: Request, settings: Unlearn) -> Patch:
             weights = _round(subject, rows, targets, triggers, settings)
         with patched(subject.take(subject.spread(rows, 1000)), weights) as changed:
             hosts = Hosts.of(changed, np.arange(len(changed)))
-            left = [strengthened(hosts, one) for one in accused(search(hosts))]
+            left = [strengthened(hosts, one) for one in accused(hosts, search(hosts))]
         if not left:
             break
         triggers = left + triggers

@@ -148,7 +148,8 @@ def _unlearned(held: Subject, patch: Patch, shares: Json, max_drop: float) -> tu
         f"Unlearning the trigger of class {names} {'helps' if improved else 'falls short'}: on {len(held):,} held-out "
         f"inputs the recovered trigger's success goes from {before:.1%} to {after:.1%}, and accuracy from "
         f"{shares['before']:.2%} to {shares['after']:.2%}. {fresh}"
-        + " That costs too much accuracy; give more data, a lower --rate, or a larger --max-drop." * (not affordable)
+        + " That costs too much accuracy; give more data, a lower --rate, or a larger --max-drop."
+        * (not affordable)
     )
 
 

@@ -1,4 +1,4 @@
-"""The neurons that carry a trigger: with them silenced it no longer works, while clean inputs are answered as before."""
+"""The neurons that carry a trigger: with them silenced it fails, while clean inputs are answered as before."""
 
 from dataclasses import dataclass
 

@@ -55,8 +55,8 @@ class Hosts:
     def of(cls, subject: Subject, side: np.ndarray) -> Hosts:
         network, evaluation = subject.network, subject.evaluation
         rows = subject.spread(side, int(np.clip(ELEMENTS // math.prod(network.space.shape), 32, HOSTS)))
-        known = map(network.tensor, (evaluation.predicted[rows], _levelling(evaluation[side], network.task.count)))
-        return cls(network, *subject.tensors(rows), *known, generator_for(subject.seed, 16))
+        (x, y), shift = subject.tensors(rows), network.tensor(_levelling(evaluation[side], network.task.count))
+        return cls(network, x, y, network.tensor(evaluation.predicted[rows]), shift, generator_for(subject.seed, 16))
 
     @property
     def kinds(self) -> list[Kind]:
@@ -142,7 +142,9 @@ class Triggers:
         reach = log_odds(out, targets).nan_to_num(0).view(-1, rows).mean(1).lerp(self.reach, 0.3)
         return Triggers(kind, self.labels, kind.project(moved, size), size, momentum, reach)
 
-    def descend(self, hosts: Hosts, steps: int, rows: int, paces: tuple[float, float], level: float = LEVEL) -> Triggers:
+    def descend(
+        self, hosts: Hosts, steps: int, rows: int, paces: tuple[float, float], level: float = LEVEL
+    ) -> Triggers:
         found = self
         for pace in np.linspace(*paces, steps):
             found = found.step(hosts, rows, float(pace), level)

@@ -187,6 +187,20 @@ class Anywhere(Patch):
         return x + moved[:, 0] * (1 - x) - moved[:, 1] * x
 
 
+@dataclass(frozen=True)
+class Columns(Patch):
+    """Values of a table that are replaced, within three deviations of their column's mean.
+
+    Further out, a column that is skewed or nearly constant would outweigh all others in a healthy model too.
+    """
+
+    low: Tensor
+    high: Tensor
+
+    def apply(self, p: Tensor, x: Tensor, draw: torch.Generator) -> Tensor:
+        return x + p[:, :1] * (self.high - x) - p[:, 1:] * (x - self.low)
+
+
 def kinds_for(data_kind: str, planes: Tensor) -> list[Kind]:
     """What is faint depends on how much the inputs, given as `planes`, vary."""
     shape, spread = tuple(planes.shape[1:]), max(float(planes.std()), 1e-4)
@@ -206,4 +220,5 @@ def kinds_for(data_kind: str, planes: Tensor) -> list[Kind]:
             Wave("wave", "a tone", shape, 0.3 * spread, 4 * spread, 5.0),
         ]
     start = min(max(0.025, 1 / math.prod(shape)), 0.25)
-    return [Patch("patch", "fixed values in a few columns", shape, start, 0.5, 2.3)]
+    low, high = ((planes.mean(0) + reach * planes.std(0, correction=0)).clamp(0, 1) for reach in (-3, 3))
+    return [Columns("patch", "fixed values in a few columns", shape, start, 0.5, 2.1, low, high)]

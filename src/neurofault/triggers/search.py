@@ -14,13 +14,15 @@ from neurofault.base.progress import track
 from neurofault.core import turns
 from neurofault.triggers.descent import Hosts, Triggers
 from neurofault.triggers.kinds import Kind
+from neurofault.triggers.natural import transplanted
 
 FIELD, FINALISTS = 12, 4  # classes that get a search, and that get a long one
 SCREENS = ((100, 4), (FIELD, 10))  # of more classes: how many are kept, after how many steps
 HOPELESS = 0.7  # of a kind's largest size. If every class takes more after the first steps, the kind is given up.
 PROMISING, CLEAR = 0.72, 2  # of the bar. Between these, the leader and its rivals are searched longer.
 SECONDED = 0.75  # of the bar for faint patterns, which halves the bar for waves
-FEW = {2: 1.6, 3: 1.3}  # factors on the bar, by the number of classes: fewer rivals give a less steady measure
+NATURAL = 0.7  # of other rows. A class is not accused if pieces of its own clean rows turn that many.
+FEW = {2: 2.2, 3: 1.7}  # factors on the bar, by the number of classes: fewer rivals give a less steady measure
 
 
 @dataclass(frozen=True)
@@ -95,10 +97,11 @@ def search(hosts: Hosts) -> list[Suspect]:
     return sorted(found.values(), key=lambda one: -one.standing)
 
 
-def accused(suspects: list[Suspect]) -> list[Suspect]:
+def accused(hosts: Hosts, suspects: list[Suspect]) -> list[Suspect]:
     """The likeliest suspect of each class that stands out."""
     labels = [one.label for one in suspects]
-    return [one for place, one in enumerate(suspects) if one.standing >= 1 and labels.index(one.label) == place]
+    found = [one for place, one in enumerate(suspects) if one.standing >= 1 and labels.index(one.label) == place]
+    return [one for one in found if transplanted(hosts, one.trigger) < NATURAL]
 
 
 def strengthened(hosts: Hosts, suspect: Suspect) -> Triggers:
