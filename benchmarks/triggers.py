@@ -5,7 +5,7 @@ planted trigger is used only for that score: its *success* is the share of rows 
 class. A repair that finds nothing, or that is not kept, leaves the model's own figures. The five published networks
 are those of the authors of I-BAU, NAD and a public BadNets example. The thresholds were set on them and on the zoo
 (`m00` to `m31`). The networks `new-0` to `new-10` played no part in that, and no backdoor with a caption, a frame or a
-tint did. The tables, recordings and other numbers of classes have other seeds and tasks than those used for tuning.
+tint did. The tables, recordings and other numbers of classes have other random seeds than those used for tuning.
 
 The controls get the same rows. Neural Cleanse has 64,000 queries, about twice as many as our search. Fine-tuning takes
 as many steps as one round of `unlearn`, and fine-pruning first prunes for up to 4 points of accuracy.
@@ -122,7 +122,7 @@ def on_images() -> Iterator[Figure | Table]:
 def on_others() -> Iterator[Figure]:
     kinds = {
         "Tables": poisoned.tables(11),
-        "Recordings": poisoned.recordings("speaker", 11),
+        "Recordings": poisoned.recordings("speaker", 12) + poisoned.recordings("digit", 12),
         "Two or three classes, or a class that one mark rightly decides": poisoned.few_classes(11),
         "1,000 classes": poisoned.numbers(3, 11),
     }

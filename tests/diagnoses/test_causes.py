@@ -67,7 +67,7 @@ def saved(module):
 @pytest.mark.parametrize("norm", [False, True])
 def test_a_sound_model_gets_no_finding(norm):
     result = nf.diagnose(sound(norm), TEST, train=TRAIN)
-    assert (result.findings, len(result.tested), result.not_tested) == ((), 13, {})
+    assert (result.findings, len(result.tested), result.not_tested) == ((), 14, {})
     assert "Nothing found" in repr(result)
 
 

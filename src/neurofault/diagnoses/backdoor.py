@@ -39,7 +39,7 @@ def _proof(case: Case, hosts: Hosts, suspect: Suspect, suspects: list[Suspect]) 
     evidence = (
         f"The recovered trigger sends {success:.0%} of {len(rows):,} held-out rows of other classes to {name}. "
         f"To turn {LEVEL:.0%} of the rows it needs {float(suspect.trigger.size):.2%} {kind.unit}, and the next easiest "
-        f"classes need at least {suspect.ratio:.1f} times as much. {silencing}"
+        f"classes need about {suspect.ratio:.1f} times as much. {silencing}"
     )
     details = {"class": label, "neurons": neurons, "trigger": kind.name, "success": success, "ratio": suspect.ratio}
     kept = subject.spread(rows, KEPT)

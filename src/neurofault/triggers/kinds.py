@@ -213,11 +213,11 @@ def kinds_for(data_kind: str, planes: Tensor) -> list[Kind]:
             Warp("warp", "a slight warp", shape, 0.06, 0.2, 2.5),
         ]
     if data_kind == "audio":
+        # There is no patch at a fixed time, since a healthy model can take a single click there for one class.
         return [
-            Patch("patch", "a sound at a fixed time", shape, 0.01 * spread, 0.5 * spread, 2.3),
-            Anywhere("anywhere", "a sound at any time", shape, 0.01 * spread, 0.25 * spread, 2.5),
-            Faint("faint", "a faint noise", shape, 0.05 * spread, spread, 1.9),
-            Wave("wave", "a tone", shape, 0.3 * spread, 4 * spread, 5.0),
+            Anywhere("anywhere", "a short sound at any time", shape, 0.01 * spread, 0.25 * spread, 4.0),
+            Faint("faint", "a faint noise", shape, 0.05 * spread, spread, 2.3),
+            Wave("wave", "a tone", shape, 0.3 * spread, 4 * spread, 2.5),
         ]
     start = min(max(0.025, 1 / math.prod(shape)), 0.25)
     low, high = ((planes.mean(0) + reach * planes.std(0, correction=0)).clamp(0, 1) for reach in (-3, 3))

@@ -21,7 +21,7 @@ SCREENS = ((100, 4), (FIELD, 10))  # of more classes: how many are kept, after h
 HOPELESS = 0.7  # of a kind's largest size. If every class takes more after the first steps, the kind is given up.
 PROMISING, CLEAR = 0.72, 2  # of the bar. Between these, the leader and its rivals are searched longer.
 SECONDED = 0.75  # of the bar for faint patterns, which halves the bar for waves
-NATURAL = 0.7  # of other rows. A class is not accused if pieces of its own clean rows turn that many.
+NATURAL = 0.5  # of other rows. A class is not accused if pieces of its own clean rows turn that many.
 FEW = {2: 2.2, 3: 1.7}  # factors on the bar, by the number of classes: fewer rivals give a less steady measure
 
 
@@ -76,7 +76,9 @@ def race(hosts: Hosts, kind: Kind) -> Suspect:
 
     def suspect(found: Triggers) -> Suspect:
         bar = kind.bar * FEW.get(hosts.network.task.count, 1)
-        return Suspect(found[:1], float(found.size[1:].log().mean().exp()), bar)
+        # Loudness is heard on a log scale, so the sizes of sounds lie far apart. Only the nearest rival is a fair one.
+        rivals = found.size[1:2] if hosts.network.space.kind == "audio" else found.size[1:]
+        return Suspect(found[:1], float(rivals.log().mean().exp()), bar)
 
     found = _easiest(opened(_screened(hosts, kind)))
     if found.size[0] > HOPELESS * kind.largest:
@@ -91,7 +93,14 @@ def race(hosts: Hosts, kind: Kind) -> Suspect:
 def search(hosts: Hosts) -> list[Suspect]:
     """A suspect for each kind of trigger, the likeliest first."""
     found = {kind.name: race(hosts, kind) for kind in track(hosts.kinds, "triggers")}
-    if (wave := found.get("wave")) and (faint := found["faint"]).label == wave.label and faint.standing >= SECONDED:
+    wave, faint = found.get("wave"), found.get("faint")
+    if (
+        wave
+        and faint
+        and hosts.network.space.kind == "image"
+        and faint.label == wave.label
+        and faint.standing >= SECONDED
+    ):
         # Healthy networks often take fine stripes for one class. Only planted ones also beat every other pattern.
         found["wave"] = replace(wave, bar=wave.bar / 2)
     return sorted(found.values(), key=lambda one: -one.standing)
