@@ -111,10 +111,11 @@ def on_images() -> Iterator[Figure | Table]:
     ours, random = np.median(pairs := [one["silenced"] for one in found if one["silenced"]], 0)
     what = f"Median success with the named neurons silenced ({len(pairs)} networks)"
     yield Figure(what, f"{ours:.1f}%", f"as many random neurons {random:.1f}%")
-    header = ["network", "named", "Neural Cleanse", "success", "without a trigger", *REPAIRS]
+    header = ["network", "named", "Neural Cleanse", "success", "without a trigger", "neurons silenced", *REPAIRS]
     yield Table([header] + [
         [one["name"], *("yes" if one[key] else "no" for key in ("named", "cleansed")), f"{one['before'][0]:.0f}%",
-         f"{one['unmarked']:.1f}%", *(words(*lost(one, repair)) for repair in REPAIRS)]
+         f"{one['unmarked']:.1f}%", f"{one['silenced'][0]:.0f}%" if one["silenced"] else "none named",
+         *(words(*lost(one, repair)) for repair in REPAIRS)]
         for one in found
     ])  # fmt: skip
 

@@ -149,7 +149,7 @@ class Unlearn(RepairMethod):
 
     steps: int = option(320, "steps of training in each round", least=1)
     rounds: int = option(3, "the most rounds of training and searching again", least=1)
-    rate: float = option(0.02, _RATE, least=0)
+    rate: float = option(0.01, _RATE, least=0)
 
     def repair(self, request: Request) -> Patch:
         from neurofault.repairs import unlearn
