@@ -21,6 +21,7 @@ from .metrics.shapley import ShapleyValues as ShapleyValues
 from .results.check import Check as Check
 from .results.comparison import Comparison as Comparison
 from .results.diagnosis import Diagnosis as Diagnosis
+from .results.diff import Diff as Diff
 from .results.inspection import Inspection as Inspection
 from .results.repair import Repair as Repair
 from .results.replay import Replay as Replay
@@ -30,6 +31,7 @@ from .verbs.check import check as check
 from .verbs.check import rebuild_report as rebuild_report
 from .verbs.check import replay as replay
 from .verbs.diagnose import diagnose as diagnose
+from .verbs.diff import diff as diff
 from .verbs.measure import compare as compare
 from .verbs.measure import coverage as coverage
 from .verbs.measure import inspect as inspect

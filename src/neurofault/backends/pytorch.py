@@ -1,18 +1,22 @@
 """Runs a torch module, with gradients, gates and changed weights."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from neurofault.backends.borrowing import SHORTCUTS, borrowed
+from neurofault.backends.foreign import Foreign, Layers
 from neurofault.backends.state import State
+from neurofault.backends.trace import Trace
+from neurofault.backends.watching import Watcher
 from neurofault.base.errors import InputError, brief
 from neurofault.core import Classification, Network, Reading, Regression, Task, Weights, as_tensor
+from neurofault.core.network import WITHOUT_GRADIENTS
 from neurofault.neurons import outputs
 from neurofault.neurons.layers import Anatomy
 from neurofault.neurons.probe import examine
@@ -116,6 +120,15 @@ class Torch:
             ) from error
         return self.prediction(result, len(x))
 
+    def trace(self, x: Tensor, names: Mapping[str, str]) -> Trace:
+        """`x` is one preprocessed row."""
+
+        def forward(row: Tensor) -> Tensor:
+            self.state.rewind()
+            return self._raw(row)
+
+        return Trace(Watcher(self.module, forward, names), x)
+
     def prediction(self, result: Any, rows: int) -> Tensor:
         """(rows, width), from what the module returns."""
         return (result if self.output is None else outputs.parts(result)[self.output]).reshape(rows, -1).float()
@@ -152,6 +165,31 @@ class Torch:
         return out, tap.values(out) if len(read) else out[:, :0]
 
 
+class Outside(Torch):
+    """The back end for a module that only calls another runtime. Its layers are read through a trace."""
+
+    def __init__(self, reading: Reading, state: State, trainable: list[str], batch_size: int | None) -> None:
+        super().__init__(reading, state, trainable, batch_size)
+        module, self.layers = cast(Foreign, self.module), None
+        self.walker = module.walker(lambda outputs: self.prediction(module.packed(outputs), 1))
+        x = reading.preprocess(reading.space.decode(reading.sample[:1], reading.device))
+        with suppress(InputError):  # the model still runs, but as one without layers
+            self.layers = Layers(self.trace(x, {}), x, module.channels)
+            self.anatomy = self.layers.anatomy(self.anatomy)
+        self.batch_size = batch_size or int(np.clip(BATCH_ELEMENTS["cpu"] // self.anatomy.widest, 4, 256))
+
+    def trace(self, x: Tensor, names: Mapping[str, str]) -> Trace:
+        return Trace(self.walker, x)
+
+    def run(
+        self, x: Tensor, read: Collection[int] = (), *, weights: Weights | None = None, **changes: Any
+    ) -> tuple[Tensor, Tensor]:
+        if weights or changes.get("gates") is not None:
+            raise InputError(f"The model {self.module.why}. {WITHOUT_GRADIENTS}")
+        out = super().run(x)[0]
+        return out, self.layers.values(x, read) if self.layers and len(read) else out[:, :0]
+
+
 def _scale(out: Tensor, closing: Collection[str], sums_to_one: bool) -> float:
     """The size of the logits behind some outputs, up to 1. Probabilities cannot show the lead of very small ones."""
     if not (closing or sums_to_one):
@@ -168,7 +206,7 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
     trainable = [name for name, tensor in model.module.named_parameters() if tensor.requires_grad]
     with ExitStack() as stack:
         state = stack.enter_context(borrowed(model.module, reading.device))
-        backend = Torch(reading, state, trainable, batch_size)
+        backend = (Outside if isinstance(model.module, Foreign) else Torch)(reading, state, trainable, batch_size)
         anatomy, out = backend.anatomy, backend.example
         if reading.device.type == "cuda":
             # cuDNN has no backward pass for recurrent layers in eval mode, and TF32 would blur the judge's margin.

@@ -31,6 +31,10 @@ def _inputs(command: str, options: Options) -> tuple[nf.Model, nf.Data | None]:
     if data is not None:
         data = revised(data, flags=tuple(as_typed(of_model | of_data)))
     second: Options = of_model | {"weights": options.pop("against_weights", None), "weights_key": None}
+    if command == "diff":
+        second.pop("input_shape", None)  # the other format may have another layout
+        if "against" not in options and not second["weights"]:
+            raise InputError("diff compares two models. Name the other one with --against.")
     if "against" in options or second["weights"]:
         options["against"] = nf.load_model(options.pop("against", name), **second)
     if "peers" in options:
@@ -68,6 +72,9 @@ def show(result: Result, written: list[str]) -> None:
     sentences, rows = summary.sentences, summary.rows
     terminal.say(opening(result, summary), "bold")
     terminal.say(result.notes, "yellow", error=True)
+    if isinstance(result, nf.Diff):
+        terminal.say([*sentences, *written])
+        return
     if isinstance(result, nf.Check | nf.Diagnosis):
         terminal.say(
             [*sentences, *written, *([] if result.findings else [f"Next: {result.to_dict()['next_command']}"])]

@@ -165,6 +165,10 @@ def focus(parser: Parser, confusion: bool = True) -> None:
 
 def gate(parser: Parser, default: str) -> None:
     parser.add_argument("--min-accuracy", type=number, metavar="SHARE", help=f"exit 1 below this accuracy ({default})")
+    summaries(parser)
+
+
+def summaries(parser: Parser) -> None:
     parser.add_argument("--junit", metavar="FILE", help="write the conditions as JUnit XML")
     parser.add_argument("--markdown", metavar="FILE", help="write a summary for a pull request")
 

@@ -79,6 +79,27 @@ def _replay(parser: Parser) -> None:
     parser.add_argument("--force", action="store_true", help="replace the files of --junit and --markdown")
 
 
+def _diff(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--against", metavar="OTHER", help="the exported, quantized or ported version, read with the same flags")
+    add("--against-weights", metavar="FILE", help="its weights; alone, for the same MODEL")
+    flags.distance(parser)
+    add(
+        "--seeds",
+        type=int,
+        metavar="N",
+        help="search around N rows for more disagreement (100, or fewer for a large model)",
+    )
+    add(
+        "--max-disagree",
+        type=number,
+        metavar="SHARE",
+        help="exit 1 if the two differ on more than this share of the rows",
+    )
+    flags.summaries(parser)
+    flags.out(parser)
+
+
 def _robustness(parser: Parser) -> None:
     add = parser.add_argument
     metrics = "fgsm, pgd, deepfool, jsma, autoattack, clever, everyday; one or several (everyday, or pgd for tables)"
@@ -137,6 +158,7 @@ def build() -> Parser:
         ("inspect", "show how a model and its data are understood", None),
         ("check", "everything at once: the causes of mistakes, failures, the gate and a report", _check),
         ("diagnose", "find why a model is worse than it should be, and what cures it", _diagnose),
+        ("diff", "find why an exported, quantized or ported version answers differently", _diff),
         ("localize", "rank neurons by suspicion", _localize),
         ("generate", "find barely changed inputs that the model gets wrong", _generate),
         ("repair", "write a repaired model, scored on held-out data", _repair),

@@ -19,6 +19,11 @@ from neurofault.core.task import Task
 from neurofault.neurons.layers import Anatomy
 
 T = TypeVar("T")
+WITHOUT_GRADIENTS = (
+    "These work without gradients: inspect, check, diagnose, diff, replay, coverage, the generators noise and "
+    "deephunter, the spectrum localizers, and the robustness metric everyday. For the rest, give a floating-point "
+    "model that torch can differentiate."
+)
 
 
 class Backend(Protocol):
@@ -137,8 +142,5 @@ def gradient(total: Tensor, wrt: list[Tensor]) -> list[Tensor]:
             raise
         cause = f"torch cannot go back through one of its operations ({brief(error)})"
     if all(grad is None for grad in found):
-        raise InputError(
-            f"The model gives no gradient: {cause}. Remove that, or use methods that need none: the generators noise "
-            "and deephunter, and the spectrum localizers."
-        )
+        raise InputError(f"The model gives no gradient: {cause}. {WITHOUT_GRADIENTS}")
     return [torch.zeros_like(tensor) if grad is None else grad for tensor, grad in zip(wrt, found, strict=True)]

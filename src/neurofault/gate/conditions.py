@@ -27,6 +27,12 @@ def min_accuracy(passed: np.ndarray, least: float) -> Condition:
     return Condition("min-accuracy", held, f"{found}, {'at least' if held else 'below'} the required {100 * least:g}%.")
 
 
+def max_disagree(differ: np.ndarray, most: float) -> Condition:
+    held = bool(differ.mean() <= most)
+    found = f"The two answer {differ.mean():.2%} of the inputs differently ({differ.sum():,} of {len(differ):,})"
+    return Condition("max-disagree", held, f"{found}, {'within' if held else 'over'} the allowed {100 * most:g}%.")
+
+
 def max_broken(subject: Subject, found: Found, most: float) -> Condition:
     """It holds only if it would also hold with every seed broken that the search could not test."""
     seeds, broken, untested = len(found.rows), len(found.broken), found.untested

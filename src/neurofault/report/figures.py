@@ -40,6 +40,8 @@ def plots(result: Json, exhibits: Arrays) -> dict[str, Figure]:
     found, suite = {}, tables.part(result, "suite")
     if "fit" in exhibits:
         found["fit"] = _fit(exhibits["fit"], result["settings"]["tolerance"])
+    if result.get("profile"):
+        found["profile"] = _profile(result["profile"])
     if suite:
         curve = result.get("curve") or {"seeds": suite["seeds"], "distances": exhibits.get("least_distances", ())}
         if len(curve["distances"]):
@@ -74,6 +76,19 @@ def _matrix(values: np.ndarray, names: Sequence[str], across: str, down: str) ->
     axes.set_xticks(range(len(names)), labels, parse_math=False, rotation=90 * (max(map(len, labels)) > 2))
     axes.set_yticks(range(len(names)), labels, parse_math=False)
     axes.set(xlabel=across, ylabel=down)
+    return figure
+
+
+def _profile(layers: Sequence[Json]) -> Figure:
+    (figure, axes), places = canvas(9, 3), np.arange(1, len(layers) + 1)
+    shares = np.array([one["share"] for one in layers])
+    axes.bar(places, shares.clip(0, 1), color=RED, label="the layer's share of the difference in outputs")
+    axes.plot(places, [one["drift"] for one in layers], color=BLUE, label="difference of the values, in plain runs")
+    axes.plot(places, [one["error"] for one in layers], ".", color=INK, label="difference from equal inputs")
+    axes.set(xlabel="layer, by its number in the table", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(_percent)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, labelcolor=MUTED)
     return figure
 
 

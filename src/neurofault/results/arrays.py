@@ -43,6 +43,25 @@ def run_arrays(
     return files | {"exhibits": shown | {key: np.asarray(text) for key, text in words.items()}}
 
 
+def diff_arrays(subject: Subject, other: Subject, found: Found, result: Json) -> dict[str, Arrays]:
+    """The report shows the second model's mistakes and failures, and the table has the answers of both."""
+    files, layers = run_arrays(other, None, found), result["layers"]
+    ours, theirs = predictions(subject), files["predictions"]
+    headline = f"The two models answer {result['disagree']:.1%} of the inputs differently"
+    words = {
+        "advice_headline": f"{headline}, mostly because of {layers[0]['layer']}"
+        if layers and layers[0]["share"] > 0.5
+        else headline,
+        "advice_purpose": "Run the saved failures on the next export, to see whether it is better.",
+        "advice_command": f"neurofault replay NEXT_EXPORT RUN {result['settings']['flags']}".strip(),
+        "advice_call": "nf.replay(next_export, result.generate)",
+    }
+    return files | {
+        "predictions": ours | {f"against_{key}": theirs[key] for key in ("predicted", "confidence", "loss")},
+        "exhibits": files["exhibits"] | {key: np.asarray(text) for key, text in words.items()},
+    }
+
+
 def predictions(subject: Subject, doubt: np.ndarray | None = None) -> Arrays:
     """The columns of predictions.csv. Of several regression outputs, the one that is furthest off is given."""
     evaluation, rows, files = subject.evaluation, np.arange(len(subject)), getattr(subject.data.x, "files", None)

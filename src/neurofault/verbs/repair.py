@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from neurofault.backends.foreign import Foreign
 from neurofault.base.errors import InputError
 from neurofault.base.options import configure, share
 from neurofault.base.result import Json
@@ -54,6 +55,11 @@ def repair(
     share("max_drop", max_drop)
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         subject, network, budget = run.subject, run.subject.network, run.budget(distance)
+        if isinstance(network.model.module, Foreign):
+            raise InputError(
+                f"The model {network.model.module.why}, so its weights cannot be changed. "
+                "Repair the model that it was made from, and export that again."
+            )
         focus = Focus.of(subject, only_class, confusion)
         other = None if holdout is None else open_data(holdout, network.model)
         sides = scoring.sides(subject, focus) if other is None else scoring.apart(*beside(subject, other))

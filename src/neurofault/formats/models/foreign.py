@@ -27,8 +27,6 @@ def refuse_tensorflow(path: Path) -> None:
     named = path.is_dir() or path.stem == "saved_model"
     if named and any((saved / f"saved_model.{ending}").is_file() for ending in ("pb", "pbtxt")):
         what, cure = "a TensorFlow SavedModel", _CONVERT.format(f"--saved-model {saved}")
-    elif path.is_file() and path.suffix.lower() in (".tflite", ".lite"):
-        what, cure = "a TensorFlow Lite (LiteRT) model", _CONVERT.format(f"--tflite {path}")
     elif path.is_file() and path.suffix.lower() in (".pb", ".pbtxt"):
         what = "named like a frozen TensorFlow graph"
         cure = _CONVERT.format(f"--graphdef {path} --inputs INPUT:0 --outputs OUTPUT:0")

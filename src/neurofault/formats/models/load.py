@@ -19,6 +19,7 @@ from neurofault.formats.models import checkpoint, exported, foreign, pytorch, so
 
 # Each module has `read(path, weights, trust) -> Model`, and is imported only when needed.
 READERS = {".onnx": "onnx", ".json": "keras", ".h5": "keras", ".hdf5": "keras", ".keras": "keras", ".pt2": "exported"}
+READERS |= {".tflite": "tflite", ".lite": "tflite"}
 PYTORCH = (".pt", ".pth", ".th", ".bin", ".ckpt", ".pkl", ".ts", ".jit", ".tar", ".safetensors")
 TAKE_WEIGHTS = (".py", ".json")
 

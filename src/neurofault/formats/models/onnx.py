@@ -1,6 +1,8 @@
 """Reads ONNX files, and writes repaired ones."""
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,11 @@ import torch
 
 from neurofault.base.errors import InputError, brief, reading, require
 from neurofault.base.limits import within
-from neurofault.core import Model, ModelOrigin
+from neurofault.core import Guess, Model, ModelOrigin
 from neurofault.formats.models import onnx_tensors, rebatch
 from neurofault.formats.models.onnx_graph import Graph
 from neurofault.formats.models.onnx_nodes import CURE
+from neurofault.formats.models.onnx_runtime import Session
 from neurofault.neurons.probe import layer_name
 
 
@@ -25,17 +28,46 @@ def read(path: Path, weights: Path | None, trust: bool) -> Model:
         within("DECODED_BYTES", sum(4 * math.prod(tensor.dims) for tensor in tensors), path)
         external = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
         onnx.load_external_data_for_model(proto, str(path.parent))
-        module = Graph(proto, str(path))
-        names = _layer_names(proto.graph, module)
-        _try_out(module)
+        files = (path, *(path.parent / name for name in sorted(external)))
+        try:
+            module = Graph(proto, str(path))
+            names = _layer_names(proto.graph, module)
+            _try_out(module)
+        except InputError as refusal:
+            return _in_onnxruntime(files, refusal)
     skeleton = module.skeleton
 
     def write(out: Path, changed: Any) -> None:
         onnx_tensors.save(skeleton, changed.tensors(), out, bool(external))
 
-    files = (path, *(path.parent / name for name in sorted(external)))
     origin = ModelOrigin("ONNX", "", files, write, (".onnx",), names)
     return Model(module, input_shape=module.source_shape[1:] if module.source_shape else None, origin=origin)
+
+
+def _in_onnxruntime(files: tuple[Path, ...], refusal: InputError) -> Model:
+    """A file that we cannot run in torch. The `refusal` stands if it is no file for onnxruntime either."""
+    onnx, why = require("onnx", "onnx"), str(refusal).removeprefix(f"{files[0]} ").partition(". ")[0]
+    try:
+        module = Session(onnx.load(files[0], format="protobuf").SerializeToString(), why)
+        if module.shape and None not in module.shape[1:]:
+            within("IMAGE_PIXELS", math.prod(filter(None, module.shape)), f"The input of {files[0]}")
+            module(torch.zeros([length or 1 for length in module.shape]))
+    except Exception:  # onnxruntime has a class for each of its errors
+        raise refusal from None
+    if len(module.inputs) != 1 or "training_mode" in why:
+        raise refusal
+    guess = Guess("weights", f"{files[0]} {why}. It is run in onnxruntime, without gradients.", "MODEL")
+    origin = ModelOrigin("ONNX", "", files, None, (".onnx",), guesses=(guess,))
+    return Model(module, input_shape=module.shape[1:] or None, origin=origin)
+
+
+def as_its_users_run(model: Model) -> Model:
+    """The model in onnxruntime, if it is an ONNX file that can be run there."""
+    if isinstance(graph := model.module, Graph):
+        with suppress(Exception):  # such as a file of over 2 GB, which then stays in torch
+            content = onnx_tensors.filled(graph.skeleton, graph.tensors()).SerializeToString()
+            return replace(model, module=Session(content, "is run in onnxruntime"))
+    return model
 
 
 def _try_out(module: Graph) -> None:

@@ -66,10 +66,7 @@ def _refuse_operators(calls: list[Any], file: str) -> None:
         | {f"{node.domain}.{node.op_type}" for node in calls if node.domain not in DOMAINS}
     )
     if quantized := [name for name in unknown if any(part in name for part in QUANTIZED)]:
-        raise InputError(
-            f"{file} is quantized (it uses {', '.join(quantized)}), so it has no gradients to search or repair with. "
-            "Give the floating-point model that it was made from, and quantize that again after a repair."
-        )
+        raise InputError(f"{file} is quantized: it uses {', '.join(quantized)}. {CURE}")
     if unknown:
         raise InputError(f"{file} uses operators that are not supported: {', '.join(unknown)}. {CURE}")
 

@@ -31,21 +31,26 @@ def to_torch(tensor: Any) -> Tensor:
 
 
 def strip(proto: Any) -> bytes:
-    """Empties the model's tensors, and returns what is left: a skeleton that `save` can fill again."""
+    """Empties the model's tensors, and returns what is left: a skeleton that `filled` can fill again."""
     for _, tensor in stored(proto.graph):
         for field in DATA_FIELDS:
             tensor.ClearField(field)
     return proto.SerializeToString()
 
 
-def save(skeleton: bytes, tensors: Mapping[str, Tensor], path: Path, external: bool) -> None:
-    """Writes the model with these tensors, each in the type that the file gave it."""
-    onnx = require("onnx", "onnx")
-    proto, data = onnx.ModelProto.FromString(skeleton), path.with_name(f"{path.name}.data")
+def filled(skeleton: bytes, tensors: Mapping[str, Tensor]) -> Any:
+    """The model with these tensors, each in the type that the file gave it."""
+    proto = require("onnx", "onnx").ModelProto.FromString(skeleton)
     for name, tensor in stored(proto.graph):
         flat = tensors[name].detach().to("cpu", DTYPES[tensor.data_type]).contiguous().view(-1)
         tensor.raw_data = flat.view(torch.uint8).numpy().tobytes() if len(flat) else b""
-        if external and flat.nbytes >= INLINE_BYTES:
+    return proto
+
+
+def save(skeleton: bytes, tensors: Mapping[str, Tensor], path: Path, external: bool) -> None:
+    onnx, proto, data = require("onnx", "onnx"), filled(skeleton, tensors), path.with_name(f"{path.name}.data")
+    for name, tensor in stored(proto.graph):
+        if external and tensors[name].numel() * DTYPES[tensor.data_type].itemsize >= INLINE_BYTES:
             onnx.external_data_helper.set_external_data(tensor, data.name)
             data.touch()  # onnx would create it for its owner's eyes only
     onnx.save(proto, path, format="protobuf")

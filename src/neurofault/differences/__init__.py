@@ -1,0 +1,1 @@
+"""Why two versions of one model answer differently: their layers are matched, and blamed by experiment."""

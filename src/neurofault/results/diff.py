@@ -1,0 +1,139 @@
+"""`diff`: how two versions of a model differ, and which layers are to blame."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from neurofault.base.errors import InputError
+from neurofault.base.result import Json, Result, Summary
+from neurofault.base.statistics import sign_test
+from neurofault.differences.blame import Blame, blame
+from neurofault.differences.versions import Version
+from neurofault.gate.conditions import LISTED, Condition, max_disagree
+from neurofault.results.suite import Suite
+
+FLOAT32, FLOAT16 = 2e-3, 0.05  # the most probability that rounding moves in one row
+DISAGREE, DROP = 0.05, 0.01  # shares of the rows, beyond which 8 bits do more than round
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Diff(Result):
+    """`disagree` is the share of rows that the two answer differently. `layers` are those to blame, the worst first.
+
+    Each has `layer`, `against_layer`, `share`, `cause` and `evidence`. `generate` has the inputs that were found to be
+    right in the first model and wrong in the other.
+    """
+
+    against_accuracy: float
+    disagree: float
+    layers: list[Json]
+    nodes_to_exclude: list[str]
+    generate: Suite
+    passed: bool
+    verdict: list[str]
+    _rows: np.ndarray
+    _profile: list[Json]
+    _conditions: list[Condition]
+
+    def _fields(self) -> Json:
+        own = ("against_accuracy", "disagree", "layers", "nodes_to_exclude", "passed", "verdict")
+        return {name: getattr(self, name) for name in own} | {
+            "disagree_rows": self._rows[:LISTED],
+            "profile": self._profile,
+            "conditions": list(map(asdict, self._conditions)),
+            "generate": self.generate.to_dict(),
+        }
+
+    def summary(self) -> Summary:
+        shares = {one["layer"]: one["share"] for one in self.layers}
+        return Summary(self.verdict, self.layers, "share of the difference", shares, opening="")
+
+
+def measured(first: Version, second: Version) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, whether the answers differ, and how much probability moves between the two."""
+    ours, theirs = (one.subject.evaluation for one in (first, second))
+    if (tolerance := first.subject.network.model.tolerance) is not None:
+        gaps = abs(ours.answer - theirs.answer).max(1)
+        return gaps > tolerance, gaps / (10 * tolerance or 1)
+    own, other = (softmax(one.scores, 1) for one in (ours, theirs))
+    shared = np.minimum(own[:, :, None], other[:, None]) * (ours.top[:, :, None] == theirs.top[:, None])
+    return ours.predicted != theirs.predicted, 1 - shared.sum((1, 2))
+
+
+def _matters(first: Version, second: Version, differ: np.ndarray, gaps: np.ndarray) -> bool:
+    """Whether the two differ by more than the rounding of their numbers."""
+    if first.quantized or second.quantized:
+        ours, theirs = (one.subject.evaluation.passed for one in (first, second))
+        fewer, more = sorted(int(one.sum()) for one in (ours & ~theirs, theirs & ~ours))
+        return differ.mean() > DISAGREE or (more - fewer > DROP * len(differ) and sign_test(more, fewer) < 0.01)
+    return gaps.max() > (FLOAT16 if max(one.trace.walker.rounding for one in (first, second)) > 1e-6 else FLOAT32)
+
+
+def _layers(found: Blame, host: Version, guest: Version, swapped: bool) -> tuple[list[Json], list[Json]]:
+    """The blamed layers, and all of them."""
+
+    def names(ours: str, theirs: str) -> Json:
+        return dict(zip(("layer", "against_layer"), (theirs, ours) if swapped else (ours, theirs), strict=True))
+
+    def evidence(share: float, explanation: str) -> str:
+        return (
+            f"Computing it as {guest.name} does, rather than as {host.name}, makes {min(share, 1):.0%} of the difference "
+            f"in their outputs, on the {found.rows} rows where those differ most. "
+            + (explanation or "None of the known causes explains how it differs.").format(
+                host=host.name, guest=guest.name
+            )
+        )
+
+    return [
+        names(one.name, one.guest_name)
+        | {"share": one.share, "cause": one.cause or None, "evidence": evidence(one.share, one.explanation)}
+        for one in found.blamed
+    ], [
+        names(one.name, one.guest_name) | {"share": one.share, "error": one.error, "drift": one.drift}
+        for one in found.layers
+    ]
+
+
+def compared(first: Version, second: Version, suite: Suite, most: float | None) -> Diff:
+    differ, gaps = measured(first, second)
+    rows, accuracies = len(differ), [one.subject.evaluation.accuracy for one in (first, second)]
+    lines = [
+        f"On {rows:,} inputs, accuracy is {accuracies[0]:.2%} for {first.name} and {accuracies[1]:.2%} for {second.name}. "
+        f"They answer {differ.sum():,} of them differently ({differ.mean():.2%})."
+    ]
+    layers, profile, nodes = list[Json](), list[Json](), list[str]()
+    try:
+        matters, swapped = _matters(first, second, differ, gaps), first.quantized and not second.quantized
+        host, guest = (second, first) if swapped else (first, second)  # the host computes best in floating point
+        found = blame(host, guest, np.argsort(-gaps, kind="stable"), matters)
+    except InputError as error:
+        lines.append(f"Their layers were not compared, since {str(error).rstrip('.')}.")
+    else:
+        layers, profile = _layers(found, host, guest, swapped)
+        nodes = list(dict.fromkeys(node for one in found.blamed[:3] for node in one.nodes))
+        lines += _outcome(found, layers, matters, guest.quantized)
+        lines += [f"To quantize again without the worst layers, give onnxruntime nodes_to_exclude={nodes}."] * bool(
+            nodes
+        )
+    lines.append(
+        f"A search around {suite.seeds:,} inputs that both get right found {suite.failures:,} changed inputs that only "
+        f"{second.name} gets wrong."
+    )
+    conditions = [] if most is None else [max_disagree(differ, most)]
+    return Diff(
+        against_accuracy=accuracies[1], disagree=float(differ.mean()), layers=layers, nodes_to_exclude=nodes,
+        generate=suite, passed=all(one.passed for one in conditions), verdict=[*lines, *map(str, conditions)],
+        _rows=first.subject.index[differ], _profile=profile, _conditions=conditions,
+    )  # fmt: skip
+
+
+def _outcome(found: Blame, layers: list[Json], matters: bool, quantized: bool) -> list[str]:
+    if not matters:
+        return [f"No layer is to blame: the two agree up to {'what 8 bits usually cost' if quantized else 'rounding'}."]
+    if found.unrelated:
+        return ["No layer can be blamed: their layers compute different things, as those of two separate trainings do."]
+    return [
+        f"{number}. {one['layer']} ({one['against_layer']} in the other model). {one['evidence']}"
+        for number, one in enumerate(layers, 1)
+    ] or ["No layer stands out: the difference is spread over many."]
