@@ -13,6 +13,7 @@ NAMES = (
     "slices",
     "marks",
     "triggers",
+    "diff",
     "rows",
     "faults",
     "ablation",

@@ -77,7 +77,7 @@ def _folded(operations: list[Step]) -> tuple[list[Step], list[int]]:
             for each in one.inputs:
                 users[source[each]].append(place)
     steps: list[Step] = []
-    taps, number = list[int](), dict[int, int]()
+    taps, number, layers = list[int](), dict[int, int](), list[str]()  # a step without a name has its last layer's
     for place, one in enumerate(operations):
         if source[place] != place:
             continue
@@ -89,7 +89,8 @@ def _folded(operations: list[Step]) -> tuple[list[Step], list[int]]:
                 steps[inputs[0]], taps[inputs[0]] = replace(before, grid=one.grid), place
             continue
         number[place] = len(steps)
-        steps.append(replace(one, inputs=inputs, name=one.name or steps[max(inputs)].name))
+        steps.append(replace(one, inputs=inputs, name=one.name or layers[max(inputs)]))
+        layers.append(steps[-1].name if one.weight is not None or not inputs else layers[max(inputs)])
         taps.append(place)
     return steps, taps
 

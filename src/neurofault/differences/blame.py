@@ -5,17 +5,16 @@ of the whole difference between the two outputs that this change makes up. The s
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from neurofault.base.progress import track
+from neurofault.differences import quantization
 from neurofault.differences.explain import explanation
 from neurofault.differences.matching import EXACT, NEAR, Matcher, Matches
-from neurofault.differences.quantization import nodes_to_exclude
 from neurofault.differences.site import Site
 from neurofault.differences.versions import Version
 
@@ -26,7 +25,7 @@ LEAST_SHARE, LISTED = 0.03, 10
 
 @dataclass(frozen=True)
 class Layer:
-    """`error` is its own, from equal inputs, and `drift` that of two plain runs. Both are shares of the values' size."""
+    """`error` is its own, from equal inputs, and `drift` that of two plain runs. Both are shares of the values."""
 
     name: str
     guest_name: str
@@ -34,16 +33,8 @@ class Layer:
     error: float
     drift: float
     cause: str = ""
-    explanation: str = ""
+    evidence: str = ""
     nodes: tuple[str, ...] = ()  # of an ONNX file, that must stay in floating point to cure it
-
-
-@dataclass(frozen=True)
-class Blame:
-    layers: list[Layer]  # all that were matched, in the host's order
-    blamed: list[Layer]
-    rows: int
-    unrelated: bool  # nearly no layer computes anything like its partner
 
 
 def _relative(ours: Tensor, theirs: Tensor) -> float:
@@ -64,44 +55,65 @@ def _spliced(matcher: Matcher, matches: Matches, cuts: list[int], row: int) -> t
     return features, [[_relative(own[step], put[step]) for step in matches], drifts]
 
 
-def blame(host: Version, guest: Version, order: np.ndarray, matters: bool) -> Blame:
-    """`order` has the rows on which the two differ most first. Unless that `matters`, no layer is blamed."""
+def _measured(
+    matcher: Matcher, matches: Matches, cuts: list[int], rows: np.ndarray
+) -> dict[int | None, tuple[Layer, int | None]]:
+    """Each layer by its first match, with the match that adds most. A layer takes in its norm and its activation."""
+    runs = [_spliced(matcher, matches, cuts, row) for row in track(rows, "layers")]
+    outs, (errors, drifts) = torch.stack([one for one, _ in runs]).double(), np.mean([one for _, one in runs], 0)
+    whole = outs[:, -1] - outs[:, 0]
+    parts = (outs.diff(dim=1) * whole[:, None]).sum((0, 2)) / whole.square().sum()
+    shares = defaultdict(
+        float, zip([*cuts, None], parts.nan_to_num(0).tolist() if cuts or whole.any() else [0], strict=True)
+    )
+    last = _relative(outs[:, -2], outs[:, -1]), _relative(outs[:, 0], outs[:, -1])
+    sizes = dict(zip([*matches, None], [*zip(errors.tolist(), drifts.tolist(), strict=True), last], strict=True))
+    ends, found = defaultdict(list), {}
+    for end in sizes:
+        ends[matcher.host.layer(matcher.segments(matches, end)[0])].append(end)
+    for name, some in ends.items():
+        theirs, share = matcher.guest.layer(matcher.segments(matches, some[0])[1]), sum(shares[end] for end in some)
+        layer = Layer(name, theirs, share, max(sizes[end][0] for end in some), sizes[some[-1]][1])
+        found[some[0]] = layer, max(some, key=shares.__getitem__)
+    return found
+
+
+def _explained(matcher: Matcher, matches: Matches, layer: Layer, end: int | None, rows: int) -> Layer:
+    host, guest, (own, other) = matcher.host, matcher.guest, matcher.segments(matches, end)
+    cause, words, nodes = "", "None of the known causes explains how it differs.", tuple[str, ...]()
+    if (several := len(host.weighted(own))) > 1:
+        words = f"It is the first of {several} layers that could not be told apart, and any of them may differ."
+    if end is not None:
+        site = Site(matcher, matches, end)
+        cause, words = explanation(site) or (cause, words)
+        nodes = quantization.nodes_to_exclude(site) if guest.quantized and guest.steps[other[-1]].node else ()
+    evidence = (
+        f"Computing it as {guest.name} does makes {min(layer.share, 1):.0%} of the difference in the outputs, on the "
+        f"{rows} rows where those differ most. {words.format(host=host.name, guest=guest.name)}"
+    )
+    return replace(layer, guest_name=guest.layer(other), cause=cause, evidence=evidence, nodes=nodes)
+
+
+def blame(host: Version, guest: Version, order: np.ndarray, matters: bool) -> tuple[list[Layer], list[Layer] | None]:
+    """All layers in the host's order, and those to blame. The latter are None if the two models are unrelated.
+
+    `order` has the rows on which the two differ most first. Unless that `matters`, no layer is blamed.
+    """
     cost = max(one.subject.network.anatomy.cost for one in (host, guest))
     matcher = Matcher(host, guest, order[: 4 if cost > 1e9 else 6])
     matches, errors = matcher.matches()
     cuts = [step for step in matches if errors[step] >= EXACT / 10 and matters]
-    passes = min(BUDGET / cost, OPERATIONS / len(host.steps))
-    rows = order[: int(np.clip(passes / (len(cuts) / 2 + 4), FEWEST, MOST)) if matters else FEWEST]
-    runs = [_spliced(matcher, matches, cuts, row) for row in track(rows, "layers")]
-    outs, (own, drifts) = torch.stack([one for one, _ in runs]).double(), np.mean([one for _, one in runs], 0)
-    whole = outs[:, -1] - outs[:, 0]
-    parts = (outs.diff(dim=1) * whole[:, None]).sum((0, 2)) / whole.square().sum().clamp_min(1e-30)
-    shares = dict(zip([*cuts, None], parts.nan_to_num(0).mul(matters).tolist(), strict=True))
-    measured: dict[int | None, tuple[float, float]] = dict(zip(matches, zip(own, drifts, strict=True), strict=True))
-    measured[None] = _relative(outs[:, -2], outs[:, -1]), _relative(outs[:, 0], outs[:, -1])
-    ends: dict[str, list[int | None]] = defaultdict(list)
-    for end in measured:
-        ends[host.layer(matcher.segments(matches, end)[0])].append(end)
-    totals = {name: sum(shares.get(end, 0) for end in some) for name, some in ends.items()}
-    worst = [
-        name for name in sorted(totals, key=totals.__getitem__, reverse=True)[:LISTED] if totals[name] >= LEAST_SHARE
-    ]
-    weighted = {end: len(host.weighted(matcher.segments(matches, end)[0])) for end in measured}
-    near = sum(count for end, count in weighted.items() if errors[end] < NEAR and count == 1)
-    unrelated = sum(weighted.values()) > 1 and near <= sum(weighted.values()) / 4
-    layers, worst = {}, [] if unrelated else worst
-    for name, some in ends.items():
-        end = max(some, key=lambda one: shares.get(one, 0))
-        found: Any = ()
-        if name in worst and end is not None:
-            site = Site(matcher, matches, end)
-            found = (
-                *explanation(site),
-                nodes_to_exclude(site) if site.guest.quantized and any(step.node for step in site.steps[1]) else (),
-            )
-        elif name in worst and len(left := host.weighted(matcher.segments(matches, end)[0])) > 1:
-            found = "", f"From here on, none of the {len(left)} layers could be matched, so any of them may differ too."
-        error, drift = max(measured[one][0] for one in some), measured[some[-1]][1]
-        theirs = guest.layer(matcher.segments(matches, end)[1])
-        layers[name] = Layer(name, theirs, totals[name], float(error), float(drift), *found)
-    return Blame(list(layers.values()), [layers[name] for name in worst], len(rows), unrelated)
+    passes = min(BUDGET / cost, OPERATIONS / len(host.steps)) * matters
+    rows = order[: int(np.clip(passes / (len(cuts) / 2 + 4), FEWEST, MOST))]
+    found = list(_measured(matcher, matches, cuts, rows).values())
+    layers = [replace(layer, share=layer.share * matters) for layer, _ in found]
+    if not matters:
+        return layers, []
+    if scale := quantization.input_scale(host, guest, rows):
+        return layers, [replace(layers[0], share=scale[0], cause="input-scale", evidence=scale[1])]
+    worst = sorted((pair for pair in found if pair[0].share >= LEAST_SHARE), key=lambda pair: -pair[0].share)
+    blamed = [_explained(matcher, matches, *pair, len(rows)) for pair in worst[:LISTED]]
+    weighted = {end: len(host.weighted(matcher.segments(matches, end)[0])) for end in errors}
+    alike = sum(count == 1 and errors[end] < NEAR for end, count in weighted.items())
+    unrelated = 4 * alike <= sum(weighted.values()) > 1 and not any(one.cause for one in blamed)
+    return layers, None if unrelated else blamed

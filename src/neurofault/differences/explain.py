@@ -71,7 +71,8 @@ def activation(site: Site) -> Found:
 
 def _lines(site: Site) -> Iterator[tuple[Tensor, Tensor]]:
     """The slope and offset of each channel, if a line for each turns the host's result into the guest's."""
-    for axis in (1, -1) if site.ours.ndim > 1 else ():
+    # Weights in 8 bits can scale a channel too.
+    for axis in (1, -1) if site.ours.ndim > 1 and not site.guest.quantized else ():
         ours, theirs = (one.movedim(axis, 0).flatten(1).double() for one in (site.ours, site.theirs))
         if ours.shape[1] < 8:  # a line through so few points shows nothing
             continue
@@ -100,30 +101,24 @@ def epsilon(site: Site) -> Found:
         yield "epsilon", f"The epsilon of {ours[0].name} is {own:.2g} in {{host}}, and {found:.2g} in {{guest}}."
 
 
-def _moved(axes: tuple[int, ...], by: int, x: Tensor) -> Tensor:
-    x = x.roll([by] * len(axes), axes)
-    for axis in axes:
-        x.select(axis, min(by, 0)).zero_()
-    return x
-
-
 def padding(site: Site) -> Found:
-    if site.ours.ndim < 3 or not site.sources or (x := site.values[site.sources[0]]).ndim != site.ours.ndim:
+    if (count := site.ours.ndim - 2) < 1 or not site.sources or site.values[site.sources[0]].ndim <= count:
         return
-    wrong = (site.ours - site.theirs).abs()
-    for axes in (tuple(range(1, x.ndim - 1)), tuple(range(x.ndim - 2))):  # with the channels first, and last
-        inner = tuple(slice(1, -1) if axis - 1 in axes else slice(None) for axis in range(x.ndim))
-        if min(site.ours.shape[axis + 1] for axis in axes) < 4:
+    wrong, reach = (
+        (site.ours - site.theirs).square(),
+        max(site.weights[0].shape[2:] if site.weights else (), default=3) // 2,
+    )
+    for axes in (tuple(range(-count, 0)), tuple(range(count))):  # with the channels first, and last
+        inner = (..., *[slice(reach, -reach)] * count, *[slice(None)] * (axes[0] == 0))
+        if not wrong[inner].numel():
             continue
-        if (inside := wrong[inner].square().sum()) < 0.01 * wrong.square().sum():
+        if (inside := wrong[inner].sum()) < 1e-3 * wrong.sum():
             yield "padding", "Only the border of its result differs, so {guest} pads its input with other values."
-        for by in (-1, 1):
-            if (site.rerun(partial(_moved, axes, by)) - site.theirs)[inner].square().sum() < (1 - ENOUGH) * inside:
+        for by in (n * sign for n in range(1, reach + 1) for sign in (-1, 1)):
+            moved = site.rerun(partial(torch.roll, shifts=[by] * len(axes), dims=axes))
+            if (moved - site.theirs)[inner].square().sum() < (1 - ENOUGH) * inside:
                 side = "after" if by < 0 else "before"
-                yield (
-                    "padding",
-                    f"Its window lies one pixel off in {{guest}}, which puts more of the padding {side} the input.",
-                )
+                yield "padding", f"Its window is off by {abs(by)} in {{guest}}, which pads more {side} the input."
 
 
 def input_layout(site: Site) -> Found:
@@ -177,6 +172,16 @@ def values(site: Site) -> Found:
         )
 
 
-def explanation(site: Site) -> tuple[str, str]:
-    tests = (quantization.causes, weight_order, epsilon, activation, padding, input_layout, input_scale, values)
-    return next((found for test in tests for found in test(site)), ("", ""))
+def explanation(site: Site) -> tuple[str, str] | None:
+    tests = (
+        quantization.stored_result,
+        quantization.stored_weight,
+        weight_order,
+        epsilon,
+        activation,
+        padding,
+        input_layout,
+        input_scale,
+        values,
+    )
+    return next((found for test in tests for found in test(site)), None)

@@ -7,7 +7,7 @@ that differs too much to be recognised is matched by trial: the right partner is
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -41,8 +41,7 @@ Matches = Mapping[int, Partner]  # by the host's step
 def _places(shape: tuple[int, ...], order: tuple[int, ...]) -> Tensor:
     """The same elements of every value of one size, as places in a tensor whose axes are to be put in `order`."""
     count = math.prod(shape)
-    chosen = np.random.default_rng(0).permutation(count)[:SAMPLED] if count < 10**4 else None
-    chosen = np.random.default_rng(0).integers(count, size=SAMPLED) if chosen is None else chosen
+    chosen = np.random.default_rng(0).choice(count, min(count, SAMPLED), replace=False)
     return torch.arange(count).view(shape).permute(order).flatten()[chosen]
 
 
@@ -127,13 +126,18 @@ class Matcher:
         """Steps up to the second with weights, each with those that lie as deep in the guest's segment."""
         segments = [part if end is None else part[:-1] for part in self.segments(matches, end)]
         ours, theirs = _depths(self.host, segments[0]), _depths(self.guest, segments[1])
+        usual = Counter(one.order for one in matches.values())
         for step in [step for step, depth in ours.items() if depth < 2][:8]:
             wanted = [other for other, depth in theirs.items() if depth == ours[step]]
             # The guest may have left the step out.
             wanted += [matches[one].step for one in self.host.steps[step].inputs if one in matches and not ours[step]]
             sized = [one for one in self.partners.get(self.shapes[step].numel(), ()) if one.step in wanted]
             shaped = [one for one in sized if self._shape(one) == _squeezed(self.shapes[step])]
-            yield from ((step, one) for one in (shaped or sized)[:6])
+            for other in wanted[:4]:  # each in the two orders of axes that the other matches make likeliest
+                orders = sorted(
+                    (one for one in shaped or sized if one.step == other), key=lambda one: -usual[one.order]
+                )
+                yield from ((step, one) for one in orders[:2])
 
     def _shape(self, partner: Partner) -> tuple[int, ...]:
         return tuple(self.theirs[0][partner.step].squeeze().permute(partner.order).shape)

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from neurofault.base.errors import InputError
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import sign_test
-from neurofault.differences.blame import Blame, blame
+from neurofault.differences.blame import Layer, blame
 from neurofault.differences.versions import Version
 from neurofault.gate.conditions import LISTED, Condition, max_disagree
 from neurofault.results.suite import Suite
@@ -70,29 +70,10 @@ def _matters(first: Version, second: Version, differ: np.ndarray, gaps: np.ndarr
     return gaps.max() > (FLOAT16 if max(one.trace.walker.rounding for one in (first, second)) > 1e-6 else FLOAT32)
 
 
-def _layers(found: Blame, host: Version, guest: Version, swapped: bool) -> tuple[list[Json], list[Json]]:
-    """The blamed layers, and all of them."""
-
-    def names(ours: str, theirs: str) -> Json:
-        return dict(zip(("layer", "against_layer"), (theirs, ours) if swapped else (ours, theirs), strict=True))
-
-    def evidence(share: float, explanation: str) -> str:
-        return (
-            f"Computing it as {guest.name} does, rather than as {host.name}, makes {min(share, 1):.0%} of the difference "
-            f"in their outputs, on the {found.rows} rows where those differ most. "
-            + (explanation or "None of the known causes explains how it differs.").format(
-                host=host.name, guest=guest.name
-            )
-        )
-
-    return [
-        names(one.name, one.guest_name)
-        | {"share": one.share, "cause": one.cause or None, "evidence": evidence(one.share, one.explanation)}
-        for one in found.blamed
-    ], [
-        names(one.name, one.guest_name) | {"share": one.share, "error": one.error, "drift": one.drift}
-        for one in found.layers
-    ]
+def _described(layer: Layer, swapped: bool, *keys: str) -> Json:
+    ours, theirs = (layer.guest_name, layer.name) if swapped else (layer.name, layer.guest_name)
+    own = {key: None if (value := getattr(layer, key)) == "" else value for key in keys}
+    return {"layer": ours, "against_layer": theirs} | own
 
 
 def compared(first: Version, second: Version, suite: Suite, most: float | None) -> Diff:
@@ -106,13 +87,14 @@ def compared(first: Version, second: Version, suite: Suite, most: float | None) 
     try:
         matters, swapped = _matters(first, second, differ, gaps), first.quantized and not second.quantized
         host, guest = (second, first) if swapped else (first, second)  # the host computes best in floating point
-        found = blame(host, guest, np.argsort(-gaps, kind="stable"), matters)
+        every, blamed = blame(host, guest, np.argsort(-gaps, kind="stable"), matters)
     except InputError as error:
         lines.append(f"Their layers were not compared, since {str(error).rstrip('.')}.")
     else:
-        layers, profile = _layers(found, host, guest, swapped)
-        nodes = list(dict.fromkeys(node for one in found.blamed[:3] for node in one.nodes))
-        lines += _outcome(found, layers, matters, guest.quantized)
+        layers = [_described(one, swapped, "share", "cause", "evidence") for one in blamed or ()]
+        profile = [_described(one, swapped, "share", "error", "drift") for one in every]
+        nodes = list(dict.fromkeys(node for one in (blamed or [])[:3] for node in one.nodes))
+        lines += _outcome(None if blamed is None else layers, matters, guest.quantized)
         lines += [f"To quantize again without the worst layers, give onnxruntime nodes_to_exclude={nodes}."] * bool(
             nodes
         )
@@ -128,10 +110,10 @@ def compared(first: Version, second: Version, suite: Suite, most: float | None) 
     )  # fmt: skip
 
 
-def _outcome(found: Blame, layers: list[Json], matters: bool, quantized: bool) -> list[str]:
+def _outcome(layers: list[Json] | None, matters: bool, quantized: bool) -> list[str]:
     if not matters:
         return [f"No layer is to blame: the two agree up to {'what 8 bits usually cost' if quantized else 'rounding'}."]
-    if found.unrelated:
+    if layers is None:
         return ["No layer can be blamed: their layers compute different things, as those of two separate trainings do."]
     return [
         f"{number}. {one['layer']} ({one['against_layer']} in the other model). {one['evidence']}"
