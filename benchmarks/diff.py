@@ -1,7 +1,7 @@
 """Exported and quantized models.
 
-LeNet-5, ResNet-20, a small MobileNet and a small vision transformer are exported to ONNX with one fault each, in a layer
-that is drawn at random, and compared with their sources on 400 rows. The faults are transposed or mirrored weights,
+LeNet-5, ResNet-20, a small MobileNet and a small vision transformer are exported to ONNX with one fault each, in a
+random layer, and compared with their sources on 400 rows. The faults are transposed or mirrored weights,
 other padding, another epsilon or activation, wrongly scaled or transposed inputs, and in 8 bits an outlier or a range
 that clips. Another draw of layers was used in development. Faithful exports are in 32, 16 and 8 bits.
 
@@ -84,7 +84,7 @@ def large(folder: Path) -> Iterator[Figure]:
     model, photos = subjects.model("ResNet-50"), SHARED / "data/imagenet"
     with attach(model, open_data(photos, model)) as subject, torch.no_grad():
         x = subject.network.preprocess(subject.tensors(np.arange(0, 220, 14))[0])
-    file = exports.quantized(exports.exported(model.module, x, folder / "resnet50.onnx"), x, per_channel=True)
+    file = exports.quantized(exports.exported(model.module, x, folder / "resnet50.onnx"), x)
     ran = command("diff", "hf:microsoft/resnet-50", photos, "--against", file, "--out", folder / "run")
     found, met = ran.result, ran.seconds <= 180 and ran.peak <= 4
     beside = f"{found['accuracy']:.1%} and {found['against_accuracy']:.1%}; {len(found['layers'])} layers blamed"

@@ -88,7 +88,7 @@ def _explained(matcher: Matcher, matches: Matches, layer: Layer, end: int | None
         cause, words = explanation(site) or (cause, words)
         nodes = quantization.nodes_to_exclude(site) if guest.quantized and guest.steps[other[-1]].node else ()
     evidence = (
-        f"Computing it as {guest.name} does makes {min(layer.share, 1):.0%} of the difference in the outputs, on the "
+        f"Computing it as {guest.name} does makes {np.clip(layer.share, 0, 1):.0%} of the difference in the outputs, on the "
         f"{rows} rows where those differ most. {words.format(host=host.name, guest=guest.name)}"
     )
     return replace(layer, guest_name=guest.layer(other), cause=cause, evidence=evidence, nodes=nodes)
@@ -111,8 +111,12 @@ def blame(host: Version, guest: Version, order: np.ndarray, matters: bool) -> tu
         return layers, []
     if scale := quantization.input_scale(host, guest, rows):
         return layers, [replace(layers[0], share=scale[0], cause="input-scale", evidence=scale[1])]
-    worst = sorted((pair for pair in found if pair[0].share >= LEAST_SHARE), key=lambda pair: -pair[0].share)
+    # A grave fault hides the share of a lesser one. That is still listed, if it is far from rounding and has a cause.
+    beyond = np.inf if guest.quantized else max(EXACT, 20 * max(one.trace.walker.rounding for one in (host, guest)))
+    worst = [pair for pair in found if pair[0].share >= LEAST_SHARE or pair[0].error > beyond]
+    worst.sort(key=lambda pair: -pair[0].share)
     blamed = [_explained(matcher, matches, *pair, len(rows)) for pair in worst[:LISTED]]
+    blamed = [one for one in blamed if one.share >= LEAST_SHARE or one.cause]
     weighted = {end: len(host.weighted(matcher.segments(matches, end)[0])) for end in errors}
     alike = sum(count == 1 and errors[end] < NEAR for end, count in weighted.items())
     unrelated = 4 * alike <= sum(weighted.values()) > 1 and not any(one.cause for one in blamed)

@@ -14,7 +14,6 @@ from torch.nn import functional as F
 from neurofault.differences import quantization
 from neurofault.differences.site import Site
 
-ENOUGH = 0.9  # of the squared difference
 Found = Iterator[tuple[str, str]]
 CURVES: dict[str, Callable[[Tensor], Tensor]] = {
     "no activation": torch.clone, "ReLU": F.relu, "ReLU6": F.relu6, "ELU": F.elu, "SELU": F.selu, "GELU": F.gelu,
@@ -61,11 +60,11 @@ def activation(site: Site) -> Found:
         theirs = max(curves, key=lambda name: site.explained(curves[name](before)))
         if (
             torch.allclose(curves[ours](before), site.ours, 1e-3, 1e-4)
-            and site.explained(curves[theirs](before)) > ENOUGH
+            and site.explained(curves[theirs](before)) > site.enough
         ):
             yield "activation", f"{{guest}} applies {theirs} there, where {{host}} applies {ours}."
     for name, curve in CURVES.items():
-        if site.explained(curve(site.ours)) > ENOUGH:
+        if site.explained(curve(site.ours)) > site.enough:
             yield "activation", f"{{guest}} applies {name} there, which {{host}} does not."
 
 
@@ -83,7 +82,7 @@ def _lines(site: Site) -> Iterator[tuple[Tensor, Tensor]]:
             (one * live).nan_to_num(0).square().sum()
             for one in (slope[:, None] * (ours - x) + y - theirs, ours - theirs)
         )
-        if left < (1 - ENOUGH) * whole:
+        if left < (1 - site.enough) * whole:
             yield slope, y[:, 0] - slope * x[:, 0]
 
 
@@ -116,7 +115,7 @@ def padding(site: Site) -> Found:
             yield "padding", "Only the border of its result differs, so {guest} pads its input with other values."
         for by in (n * sign for n in range(1, reach + 1) for sign in (-1, 1)):
             moved = site.rerun(partial(torch.roll, shifts=[by] * len(axes), dims=axes))
-            if (moved - site.theirs)[inner].square().sum() < (1 - ENOUGH) * inside:
+            if (moved - site.theirs)[inner].square().sum() < (1 - site.enough) * inside:
                 side = "after" if by < 0 else "before"
                 yield "padding", f"Its window is off by {abs(by)} in {{guest}}, which pads more {side} the input."
 
@@ -135,7 +134,7 @@ def input_layout(site: Site) -> Found:
         changes.append((how, partial(lambda order, x: x.permute(order).reshape(shape), order)))
         changes.append((how, partial(lambda turned, back, x: x.reshape(turned).permute(back), turned, back)))
     for how, change in changes:
-        if site.explained(site.rerun(change)) > ENOUGH:
+        if site.explained(site.rerun(change)) > site.enough:
             yield "layout", f"In {{guest}} it reads its input {how}, or its weight is ordered for that."
 
 
@@ -157,7 +156,7 @@ def input_scale(site: Site) -> Found:
 def values(site: Site) -> Found:
     """What the two results show of each other."""
     low, high = float(site.theirs.min()), float(site.theirs.max())
-    if site.explained(site.ours.clamp(low, high)) > ENOUGH:
+    if site.explained(site.ours.clamp(low, high)) > site.enough:
         reach = f"{float(site.ours.min()):.3g} to {float(site.ours.max()):.3g}"
         yield "clipping", f"{{guest}} clips its result to {low:.3g} to {high:.3g}, where it would run from {reach}."
     ours, theirs = (one.reshape(len(one), -1).sort().values for one in (site.ours, site.theirs))

@@ -39,8 +39,9 @@ def input_scale(host: Version, guest: Version, rows: np.ndarray) -> tuple[float,
     (before, wrong), (after, left) = differences(1), differences(factor)
     return None if after > before / 2 else (1 - after / before, (
         f"The input scale is wrong: {guest.name} stores its input in steps of {grid.step:.3g}, from {low:.3g} to "
-        f"{high:.3g}, but gets values from {float(x.min()):.3g} to {float(x.max()):.3g}. With inputs {factor:.3g} times "
-        f"as large, {1 - after / before:.0%} of the difference in the outputs goes, and of the {len(rows)} rows where "
+        f"{high:.3g}, but gets values from {float(x.min()):.3g} to {float(x.max()):.3g}. With inputs "
+        f"{factor:.3g} times as large, "
+        f"{1 - after / before:.0%} of the difference in the outputs goes, and of the {len(rows)} rows where "
         f"those differ most, {left} are answered differently instead of {wrong}. Feed it that range, with --bounds or "
         "with --mean and --std, or calibrate it again on inputs like yours."
     ))  # fmt: skip
@@ -73,8 +74,8 @@ def stored_weight(site: Site) -> Iterator[tuple[str, str]]:
         and (typical := round(float((reach.median() / reach.max()).nan_to_num(1)) * 127)) < FEW
     ):
         yield "outlier", (
-            f"{opening} has one scale for all channels, which leaves a typical channel {2 * typical + 1} of 255 levels. "
-            "Quantize it with a scale for each channel."
+            f"{opening} has one scale for all channels, which leaves a typical channel {2 * typical + 1} of 255 "
+            "levels. Quantize it with a scale for each channel."
         )  # fmt: skip
     own, left = (one.transpose(0, 1).flatten(1).ne(0).float().mean(1) for one in (ours, theirs))
     if lost := int((left < own / 4).sum()):

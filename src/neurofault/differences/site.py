@@ -21,6 +21,7 @@ class Site:
     def __init__(self, matcher: Matcher, matches: Matches, end: int) -> None:
         self.matcher, self.matches, self.end, self.host, self.guest = matcher, matches, end, matcher.host, matcher.guest
         self.own, self.other = matcher.segments(matches, end)
+        self.enough = 0.9 if self.guest.quantized else 0.995  # of the difference, that an explanation must explain
         self.puts = [
             {step: one.laid(theirs, matcher.shapes[step]) for step, one in matches.items()}
             for theirs in matcher.theirs[:ROWS]

@@ -80,8 +80,8 @@ def compared(first: Version, second: Version, suite: Suite, most: float | None) 
     differ, gaps = measured(first, second)
     rows, accuracies = len(differ), [one.subject.evaluation.accuracy for one in (first, second)]
     lines = [
-        f"On {rows:,} inputs, accuracy is {accuracies[0]:.2%} for {first.name} and {accuracies[1]:.2%} for {second.name}. "
-        f"They answer {differ.sum():,} of them differently ({differ.mean():.2%})."
+        f"On {rows:,} inputs, accuracy is {accuracies[0]:.2%} for {first.name} and {accuracies[1]:.2%} for "
+        f"{second.name}. They answer {differ.sum():,} of them differently ({differ.mean():.2%})."
     ]
     layers, profile, nodes = list[Json](), list[Json](), list[str]()
     try:
