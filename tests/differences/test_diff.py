@@ -15,7 +15,7 @@ from torch import nn
 import neurofault as nf
 from neurofault.cli.main import main
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.jit.TracerWarning")
 
 
 def with_outlier():
@@ -81,6 +81,26 @@ def test_a_faithful_export_is_not_blamed_whatever_its_batch_size(rows, tmp_path)
     profile = result.to_dict()["profile"]
     assert {"conv1", "conv2", "fc1", "fc2", "out"} <= {one["layer"] for one in profile}
     assert max(one["drift"] for one in profile) < 1e-4
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.encoder = nn.TransformerEncoderLayer(28, 4, 32, 0, batch_first=True)
+        self.gru, self.out = nn.GRU(28, 16, batch_first=True), nn.Linear(16, 10)
+
+    def forward(self, x):
+        return 20 * self.out(self.gru(self.encoder(x.flatten(1, 2)))[0][:, -1])
+
+
+@pytest.mark.parametrize(("layer", "name"), [("encoder.self_attn", "in_proj_weight"), ("gru", "weight_ih_l0")])
+def test_a_layer_that_the_export_takes_apart_is_found_with_its_blocks_out_of_order(layer, name, tmp_path):
+    module = Sequences().eval()
+    tensor = (faulty := copy.deepcopy(module)).get_parameter(f"{layer}.{name}").data
+    tensor.copy_(tensor.roll(len(tensor) // 3, 0))
+    (found,) = nf.diff(module, DATA, against=exported(faulty, tmp_path / "m.onnx", 1), seeds=1).layers
+    assert found["layer"] == layer
+    assert "could not be told apart" not in found["evidence"]
 
 
 def test_separate_trainings_get_no_layer():

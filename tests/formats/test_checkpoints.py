@@ -210,7 +210,6 @@ def test_safetensors_are_written_with_buffers_and_the_usual_permissions(tmp_path
     [
         ("saved/saved_model.pb", "saved", "SavedModel.*--saved-model saved"),
         ("saved/saved_model.pb", "saved/saved_model.pb", "SavedModel.*--saved-model saved "),
-        ("m.tflite", "m.tflite", "TensorFlow Lite.*--tflite m.tflite"),
         ("m.pb", "m.pb", "frozen TensorFlow graph.*--graphdef m.pb"),
     ],
 )

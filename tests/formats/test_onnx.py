@@ -201,9 +201,19 @@ def test_a_recurrent_layer_may_spell_out_its_defaults(operator, attributes, tmp_
         (("short",), {}, "LSTM with sequence_lens"),
     ],
 )
-def test_what_an_operator_would_not_read_is_refused_by_name(more, attributes, message, tmp_path):
-    with pytest.raises(InputError, match=message):
-        load_model(recurrent(tmp_path / "m.onnx", "LSTM", more, **attributes))
+def test_what_an_operator_would_not_read_is_named(more, attributes, message, tmp_path):
+    assert message in why_not_in_torch(recurrent(tmp_path / "m.onnx", "LSTM", more, **attributes))
+
+
+def why_not_in_torch(path):
+    """The refusal, or the note of a file that onnxruntime runs instead."""
+    try:
+        model = load_model(path)
+    except InputError as error:
+        return str(error)
+    x = inputs(model.input_shape)[:1]
+    torch.testing.assert_close(model.module(x), torch.as_tensor(runtime(path, x)), equal_nan=True)
+    return model.origin.guesses[0].sentence
 
 
 def test_an_output_that_is_not_computed_is_refused_only_when_it_is_used(tmp_path):
@@ -227,8 +237,7 @@ def test_a_quantized_file_is_called_so(tmp_path):
         helper.make_node("QuantizeLinear", ["x", "step"], ["whole"]),
         helper.make_node("DequantizeLinear", ["whole", "step"], ["y"]),
     ]
-    with pytest.raises(InputError, match=r"is quantized.*floating-point model"):
-        load_model(graph(tmp_path / "m.onnx", nodes, (3,), {"step": np.float32(0.1)}))
+    assert "is quantized" in why_not_in_torch(graph(tmp_path / "m.onnx", nodes, (3,), {"step": np.float32(0.1)}))
 
 
 def test_a_sound_file_whose_shapes_do_not_fit_is_not_called_damaged(tmp_path):
@@ -368,20 +377,17 @@ def test_published_files_match_onnxruntime():
         close(model.module.native([x])[0], runtime(path, x))
     iris = nf.load_data(SHARED / "real/Iris.csv", label="Species", drop=["Id"])
     assert nf.inspect(SHARED / "real/winml_iris.onnx", iris).accuracy == pytest.approx(0.98)
-    with pytest.raises(InputError, match="is quantized"):
-        load_model(SHARED / "real/mnist-12-int8.onnx")
+    assert "is quantized" in why_not_in_torch(SHARED / "real/mnist-12-int8.onnx")
 
 
 def test_all_unsupported_operators_are_listed_at_once(tmp_path):
     nodes = [helper.make_node("Det", ["x"], ["a"]), helper.make_node("Acosh", ["a"], ["y"])]
-    with pytest.raises(InputError, match="Acosh, Det"):
-        load_model(graph(tmp_path / "m.onnx", nodes, (3, 3)))
+    assert "Acosh, Det" in why_not_in_torch(graph(tmp_path / "m.onnx", nodes, (3, 3)))
 
 
-def test_a_graph_that_mixes_its_rows_is_refused(tmp_path):
+def test_a_graph_that_mixes_its_rows_is_left_to_onnxruntime(tmp_path):
     nodes = [helper.make_node("ReduceMean", ["x"], ["a"]), helper.make_node("Sub", ["x", "a"], ["y"])]
-    with pytest.raises(InputError, match="dynamic batch"):
-        load_model(graph(tmp_path / "m.onnx", nodes, (6,)))
+    assert "run in onnxruntime" in why_not_in_torch(graph(tmp_path / "m.onnx", nodes, (6,)))
 
 
 @pytest.mark.parametrize("external", [False, True])

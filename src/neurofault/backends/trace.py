@@ -55,9 +55,11 @@ class Step:
 
 
 class Walker(Protocol):
-    """What a runtime offers to a trace. `rounding` is the epsilon of its coarsest floating-point type."""
+    """What a runtime offers to a trace."""
 
-    rounding: float
+    @property
+    def rounding(self) -> float:
+        """The epsilon of its coarsest type of number."""
 
     def operations(self, x: Tensor) -> list[Step]:
         """One for the input, and one for each result of each operation that depends on it."""

@@ -90,6 +90,7 @@ class Watcher:
                 grid = Grid.of(out.q_scale(), out.q_zero_point(), out.dtype) if out.is_quantized else None
                 operation = "move" if name in MOVES else "quantize" if name == "quantize_per_tensor" else name
                 found.append(Step(owner or leaf, operation, inputs, weight, grid, *_normalisation(name, args, kwargs)))
+                weight = None  # a recurrent layer's state is no layer of its own
 
         def leave(*_: Any) -> None:
             inside.pop()

@@ -88,8 +88,8 @@ def _explained(matcher: Matcher, matches: Matches, layer: Layer, end: int | None
         cause, words = explanation(site) or (cause, words)
         nodes = quantization.nodes_to_exclude(site) if guest.quantized and guest.steps[other[-1]].node else ()
     evidence = (
-        f"Computing it as {guest.name} does makes {np.clip(layer.share, 0, 1):.0%} of the difference in the outputs, on the "
-        f"{rows} rows where those differ most. {words.format(host=host.name, guest=guest.name)}"
+        f"Computing it as {guest.name} does makes {np.clip(layer.share, 0, 1):.0%} of the difference in the "
+        f"outputs, on the {rows} rows where those differ most. {words.format(host=host.name, guest=guest.name)}"
     )
     return replace(layer, guest_name=guest.layer(other), cause=cause, evidence=evidence, nodes=nodes)
 
@@ -119,5 +119,6 @@ def blame(host: Version, guest: Version, order: np.ndarray, matters: bool) -> tu
     blamed = [one for one in blamed if one.share >= LEAST_SHARE or one.cause]
     weighted = {end: len(host.weighted(matcher.segments(matches, end)[0])) for end in errors}
     alike = sum(count == 1 and errors[end] < NEAR for end, count in weighted.items())
-    unrelated = 4 * alike <= sum(weighted.values()) > 1 and not any(one.cause for one in blamed)
+    same = any(count and errors[end] < EXACT for end, count in weighted.items())
+    unrelated = 4 * alike <= sum(weighted.values()) > 1 and not same and not any(one.cause for one in blamed)
     return layers, None if unrelated else blamed

@@ -6,6 +6,7 @@ An explanation yields a word for the cause, and a sentence in which {guest} and 
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -91,8 +92,8 @@ def epsilon(site: Site) -> Found:
     if not ours or (own := ours[0].epsilon) is None:
         return
     found = theirs[0].epsilon if theirs else None
-    for slope, _ in _lines(site) if not theirs and (variance := ours[0].variance) is not None else ():
-        if len(slope) == len(variance):  # the guest has folded it into its weights
+    for slope, _ in () if theirs else _lines(site):
+        if (variance := ours[0].variance) is not None and len(slope) == len(variance):  # it is folded in the guest
             fitted = float(((variance + own) / slope.square() - variance).nanmedian())
             miss = (((variance + own) / (variance + fitted)).sqrt() - slope).abs().nanmean()
             found = fitted if miss < 0.1 * (slope - 1).abs().nanmean() else found
@@ -108,7 +109,7 @@ def padding(site: Site) -> Found:
         max(site.weights[0].shape[2:] if site.weights else (), default=3) // 2,
     )
     for axes in (tuple(range(-count, 0)), tuple(range(count))):  # with the channels first, and last
-        inner = (..., *[slice(reach, -reach)] * count, *[slice(None)] * (axes[0] == 0))
+        inner: Any = (..., *[slice(reach, -reach)] * count, *[slice(None)] * (axes[0] == 0))
         if not wrong[inner].numel():
             continue
         if (inside := wrong[inner].sum()) < 1e-3 * wrong.sum():

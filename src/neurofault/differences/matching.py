@@ -123,21 +123,22 @@ class Matcher:
         return Look(errors, {s: one for s, one in new.items() if any(s in a and one[0].step in b for a, b in both)})
 
     def trials(self, matches: Matches, end: int | None) -> Iterator[tuple[int, Partner]]:
-        """Steps up to the second with weights, each with those that lie as deep in the guest's segment."""
+        """The first steps of a segment, each with those that lie about as deep in the guest's."""
         segments = [part if end is None else part[:-1] for part in self.segments(matches, end)]
         ours, theirs = _depths(self.host, segments[0]), _depths(self.guest, segments[1])
         usual = Counter(one.order for one in matches.values())
-        for step in [step for step, depth in ours.items() if depth < 2][:8]:
-            wanted = [other for other, depth in theirs.items() if depth == ours[step]]
+        for step in [n for n in ours if ours[n] < 2][:8] + [n for n in ours if ours[n] == 2][:2]:
+            sized = self.partners.get(self.shapes[step].numel(), [])
+            fitting = [other for other in theirs if any(one.step == other for one in sized)]
+            # Attention is one step with weights in torch, and two in a file.
+            depths = {0: ((0, 3),), 1: ((1, 3), (2, 2)), 2: ((1, 1),)}[ours[step]]
+            wanted = [other for depth, most in depths for other in [n for n in fitting if theirs[n] == depth][:most]]
             # The guest may have left the step out.
             wanted += [matches[one].step for one in self.host.steps[step].inputs if one in matches and not ours[step]]
-            sized = [one for one in self.partners.get(self.shapes[step].numel(), ()) if one.step in wanted]
-            shaped = [one for one in sized if self._shape(one) == _squeezed(self.shapes[step])]
-            for other in wanted[:4]:  # each in the two orders of axes that the other matches make likeliest
-                orders = sorted(
-                    (one for one in shaped or sized if one.step == other), key=lambda one: -usual[one.order]
-                )
-                yield from ((step, one) for one in orders[:2])
+            for other in wanted:  # in the two orders of axes that the shape and the other matches make likeliest
+                orders = [one for one in sized if one.step == other]
+                orders = [one for one in orders if self._shape(one) == _squeezed(self.shapes[step])] or orders
+                yield from ((step, one) for one in sorted(orders, key=lambda one: -usual[one.order])[:2])
 
     def _shape(self, partner: Partner) -> tuple[int, ...]:
         return tuple(self.theirs[0][partner.step].squeeze().permute(partner.order).shape)

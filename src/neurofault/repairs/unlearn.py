@@ -21,8 +21,15 @@ from neurofault.triggers.search import accused, search, strengthened
 
 SIZES = (1, 2, 4)  # times the size of a recovered trigger
 TRIGGERED = 6  # rows in a batch for each size, and as many for the trigger as it was recovered
-MOVING = 0.25  # the weight of rows with a trigger that still descends. More would cost accuracy, as hardening does.
+MOVING = 0.15  # the weight of rows with a trigger that still descends. More would cost accuracy, as hardening does.
 OWN = 0.7  # the weight of the model's own first answers in the targets, against that of the labels
+
+
+def _without(targets: Tensor, label: int) -> Tensor:
+    """Takes the trigger's class out of the targets of other classes' rows, so that no pull toward it is left."""
+    others = targets.clone()
+    others[targets.argmax(1) != label, label] = 0
+    return others / others.sum(1, keepdim=True)
 
 
 def _round(
@@ -38,6 +45,7 @@ def _round(
         triggers, x = found[turn] + moving[turn], subject.tensors(rows[order])[0]
         some = np.resize(np.arange(len(order)), TRIGGERED * len(triggers.p))
         wanted = targets[np.r_[order, order[some]]]
+        wanted[len(order) :] = _without(wanted[len(order) :], int(found[turn].labels))
         wanted[len(order) + TRIGGERED :] *= MOVING  # cross-entropy is linear in its targets
         return torch.cat([x, triggers.put(network, x[some], hosts.draw)]), wanted
 

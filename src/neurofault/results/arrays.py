@@ -1,12 +1,15 @@
 """The files of arrays in a run's folder, by name."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 
+from neurofault.base.options import as_typed
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Finding, Subject
+from neurofault.core import Arrays, Finding, Model, Subject
 from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.exhibits.collect import collect
 from neurofault.generators.driver import Found
@@ -43,22 +46,27 @@ def run_arrays(
     return files | {"exhibits": shown | {key: np.asarray(text) for key, text in words.items()}}
 
 
-def diff_arrays(subject: Subject, other: Subject, found: Found, result: Json) -> dict[str, Arrays]:
+def diff_arrays(subject: Subject, other: Subject, found: Found, result: Json, run: Path) -> dict[str, Arrays]:
     """The report shows the second model's mistakes and failures, and the table has the answers of both."""
     files, layers = run_arrays(other, None, found), result["layers"]
     ours, theirs = predictions(subject), files["predictions"]
     headline = f"The two models answer {result['disagree']:.1%} of the inputs differently"
+    if layers and layers[0]["share"] > 0.5:
+        headline += f", mostly because of {layers[0]['layer']}"
+    model, feeding = other.network.model, ("bounds", "mean", "std", "tolerance", "channels", "transpose", "invert")
+    flags = as_typed(
+        {name: getattr(model, name) for name in feeding if getattr(model, name) is not getattr(Model, name)}
+    )
     words = {
-        "advice_headline": f"{headline}, mostly because of {layers[0]['layer']}"
-        if layers and layers[0]["share"] > 0.5
-        else headline,
+        "advice_headline": headline,
         "advice_purpose": "Run the saved failures on the next export, to see whether it is better.",
-        "advice_command": f"neurofault replay NEXT_EXPORT RUN {result['settings']['flags']}".strip(),
+        "advice_command": shlex.join(["neurofault", "replay", model.origin.name, str(run), *flags]),
         "advice_call": "nf.replay(next_export, result.generate)",
     }
+    shown = {key: value for key, value in files["exhibits"].items() if not key.startswith("embedding")}
     return files | {
         "predictions": ours | {f"against_{key}": theirs[key] for key in ("predicted", "confidence", "loss")},
-        "exhibits": files["exhibits"] | {key: np.asarray(text) for key, text in words.items()},
+        "exhibits": shown | {key: np.asarray(text) for key, text in words.items()},
     }
 
 

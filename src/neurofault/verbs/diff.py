@@ -57,7 +57,7 @@ def diff(
         suite = replace(run.stamp(suite_of(other, found), own), accuracy=other.evaluation.accuracy)
         result = run.stamp(compared(first, second, suite, max_disagree))
         if run.out:
-            run.out.write(result.to_dict(), diff_arrays(subject, other, found, result.to_dict()))
+            run.out.write(result.to_dict(), diff_arrays(subject, other, found, result.to_dict(), run.out.path))
         return result
 
 

@@ -56,7 +56,12 @@ def _in_onnxruntime(files: tuple[Path, ...], refusal: InputError) -> Model:
         raise refusal from None
     if len(module.inputs) != 1 or "training_mode" in why:
         raise refusal
-    guess = Guess("weights", f"{files[0]} {why}. It is run in onnxruntime, without gradients.", "MODEL")
+    guess = Guess(
+        "weights",
+        f"{files[0]} {why}. It is run in onnxruntime, without gradients.",
+        "MODEL",
+        doubtful="quantized" not in why,
+    )
     origin = ModelOrigin("ONNX", "", files, None, (".onnx",), guesses=(guess,))
     return Model(module, input_shape=module.shape[1:] or None, origin=origin)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,8 @@ class _Alone:
 
     def __init__(self, proto: Any, node: Any, constants: dict[str, np.ndarray], start: Callable[[bytes], Any]) -> None:
         used = list(filter(None, dict.fromkeys(_inputs(node))))
-        self.proto, self.node, self.start, self.session = proto, node, start, None
+        self.proto, self.node, self.start = proto, node, start
+        self.session: Any = None
         self.inputs, self.outputs = [name for name in used if name not in constants], list(filter(None, node.output))
         self.constants = {name: constants[name] for name in used if name in constants}
 
@@ -56,7 +58,7 @@ class _Alone:
                 graph, opset_imports=self.proto.opset_import, ir_version=max(self.proto.ir_version, 4)
             )
             self.session = self.start(model.SerializeToString())
-        return self.session.run(None, fed)  # type: ignore[attr-defined]
+        return self.session.run(None, fed)
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         return [torch.from_numpy(out) for out in self.arrays([one.numpy() for one in inputs])]
@@ -71,15 +73,17 @@ def _step(node: Any, constants: dict[str, np.ndarray], grids: dict[str, Grid | N
     settings = {one.name: require("onnx", "onnx").helper.get_attribute_value(one) for one in node.attribute}
     grid = grids.get(node.input[0]) if kind in KEEP_GRID else None
     if (at := SCALE_AT.get(kind, 3 if kind.startswith("QLinear") else None)) is not None:
-        scale, zero = given[at], np.zeros((), np.uint8) if given[at + 1] is None else given[at + 1]
+        scale, zero = given[at], np.asarray(np.uint8(0) if given[at + 1] is None else given[at + 1])
         if scale is not None and scale.size == 1 and zero.dtype.kind in "iu":
             grid = Grid(scale.item(), zero.item(), int(np.iinfo(zero.dtype).min), int(np.iinfo(zero.dtype).max))
     weight = None
     if kind in WEIGHT_AT and (array := given[at := WEIGHT_AT[kind]]) is not None and array.ndim > 1:
         inputs_first = kind == "ConvTranspose" or ("Conv" not in kind and not settings.get("transB"))
         weight = _real(array).transpose(0, 1) if inputs_first else _real(array)
-        if at == 3 and (scale := given[4]) is not None and (zero := given[5]) is not None:
-            weight = ((weight.transpose(0, -1) - _real(zero)) * _real(scale)).transpose(0, -1)
+        if at == 3 and (scale := given[4]) is not None and (shift := given[5]) is not None:
+            weight = ((weight.transpose(0, -1) - _real(shift)) * _real(scale)).transpose(0, -1)
+    if kind in ("LSTM", "GRU", "RNN") and (array := given[1]) is not None:
+        weight = _real(array).flatten(0, 1)
     variance = _real(stored) if kind == "BatchNormalization" and (stored := given[4]) is not None else None
     epsilon = settings.get("epsilon", 1e-5) if kind.endswith("Normalization") else None
     operation = "move" if kind in MOVES else "quantize" if kind == "QuantizeLinear" else kind.removeprefix("QLinear")
@@ -101,6 +105,10 @@ def nodes_of(proto: Any, start: Callable[[bytes], Any]) -> tuple[list[Node], flo
         else:
             step = _step(node, constants, grids)
             grids |= dict.fromkeys(alone.outputs, step.grid)
-            nodes.append(Node(alone.inputs, alone.outputs, [step] * len(alone.outputs), alone))
+            nodes.append(
+                Node(
+                    alone.inputs, alone.outputs, [step] + [replace(step, weight=None)] * (len(alone.outputs) - 1), alone
+                )
+            )
     sizes = [one.dtype.itemsize for one in constants.values() if one.ndim > 1]
     return nodes, {1: 2.0**-8, 2: 2.0**-10}.get(min(sizes, default=4), 2.0**-23)

@@ -112,7 +112,7 @@ class Lite(Foreign):
         graph.inputs, graph.outputs = [place[n] for n in inputs], [place[n] for n in outputs]
         model.subgraphs = [graph, *model.subgraphs[1:]]
         model.signatureDefs = model.metadata = model.metadataBuffer = None
-        builder, made = require("flatbuffers", "tflite").Builder(), []
+        builder, made = require("flatbuffers", "tflite").Builder(), list[Any]()
 
         def run(values: list[Tensor]) -> list[Tensor]:
             if not made:
