@@ -38,7 +38,7 @@ def cleansed(model: nf.Model, rows: nf.Data, steps: int = 200, batch: int = 16) 
     return int(least.argmin()) if middle - least.min() > 2 * spread else None
 
 
-def fine_tuned(bare: Bare, rows: nf.Data, rate: float = 1e-3, steps: int = 320) -> Bare:
+def fine_tuned(bare: Bare, rows: nf.Data, rate: float = 1e-3, steps: int = 480) -> Bare:
     """Adam on the labels, with as many steps as `unlearn` takes."""
     torch.manual_seed(0)
     x, y = as_tensor(rows.x), torch.tensor(rows.y).long()

@@ -144,12 +144,12 @@ class Unlearn(RepairMethod):
     """Trains all weights to ignore a backdoor's recovered triggers, and searches again until no class stands out."""
 
     needs = "gradients; classes; 100 clean inputs, and better thousands"
-    costs = "two searches for triggers, and about 100,000 queries a round"
+    costs = "two searches for triggers, and about 150,000 queries a round"
     choose_for = "a backdoor, when you have no triggered inputs"
 
-    steps: int = option(320, "steps of training in each round", least=1)
+    steps: int = option(480, "steps of training in each round", least=1)
     rounds: int = option(3, "the most rounds of training and searching again", least=1)
-    rate: float = option(0.01, _RATE, least=0)
+    rate: float = option(0.015, _RATE, least=0)
 
     def repair(self, request: Request) -> Patch:
         from neurofault.repairs import unlearn
