@@ -136,6 +136,8 @@ def test_quantizing_without_the_listed_nodes_wins_the_accuracy_back(form, tmp_pa
     cured = quantized(source, **options, nodes_to_exclude=result.nodes_to_exclude)
     assert (in_onnxruntime(cured, DATA.x) == DATA.y).mean() > result.accuracy - 0.02
     assert nf.diff(source, DATA, against=cured, seeds=1).layers == []
+    listed = nf.diff(with_outlier(), DATA, against=quantized(source, **options), seeds=1).nodes_to_exclude
+    assert {"/fc1/Gemm", "/fc2/Gemm"} <= set(listed)  # the reader too, or its input would still be stored in 8 bits
 
 
 def test_names_follow_the_order_of_the_arguments_when_the_first_model_is_the_quantized_one(tmp_path):

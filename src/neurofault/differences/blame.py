@@ -80,13 +80,15 @@ def _measured(
 
 def _explained(matcher: Matcher, matches: Matches, layer: Layer, end: int | None, rows: int) -> Layer:
     host, guest, (own, other) = matcher.host, matcher.guest, matcher.segments(matches, end)
-    cause, words, nodes = "", "None of the known causes explains how it differs.", tuple[str, ...]()
+    cause, words = "", "None of the known causes explains how it differs."
+    steps = [guest.steps[n] for n in other] + [host.steps[n] for n in own]
     if (several := len(host.weighted(own))) > 1:
         words = f"It is the first of {several} layers that could not be told apart, and any of them may differ."
     if end is not None:
         site = Site(matcher, matches, end)
         cause, words = explanation(site) or (cause, words)
-        nodes = quantization.nodes_to_exclude(site) if guest.quantized and guest.steps[other[-1]].node else ()
+        steps += quantization.readers(site) if guest.quantized else []
+    nodes = quantization.nodes_of(steps) if guest.quantized and any(guest.steps[n].node for n in other) else ()
     evidence = (
         f"Computing it as {guest.name} does makes {np.clip(layer.share, 0, 1):.0%} of the difference in the "
         f"outputs, on the {rows} rows where those differ most. {words.format(host=host.name, guest=guest.name)}"

@@ -1,10 +1,11 @@
 """What 8 bits do to a blamed layer, and which nodes to keep in floating point."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
 
+from neurofault.backends.trace import Step
 from neurofault.differences.site import Site
 from neurofault.differences.versions import Version
 
@@ -53,7 +54,7 @@ def stored_result(site: Site) -> Iterator[tuple[str, str]]:
     (low, high), sizes = grid.ends, site.ours[site.ours != 0].abs()
     usual, least, most = float(sizes.median()), float(site.ours.min()), float(site.ours.max())
     stored = f"{{guest}} stores its result in steps of {grid.step:.3g}, from {low:.3g} to {high:.3g}"
-    if usual < FEW / 4 * grid.step:
+    if _swallowed(site):
         where = "in a few of its values" if sizes.max() > max(high, -low) / 4 else "in the calibration data"
         yield (
             "outlier",
@@ -85,12 +86,24 @@ def stored_weight(site: Site) -> Iterator[tuple[str, str]]:
         )
 
 
-def nodes_to_exclude(site: Site) -> tuple[str, ...]:
-    """The layer's own nodes. If its result is stored too coarsely, also those that read it, or it would stay so."""
-    steps, found, reached = site.guest.steps, [*site.steps[1], *site.steps[0]], {site.other[-1]}
-    for number, step in enumerate(steps) if _rounded(site) else ():
+def _swallowed(site: Site) -> bool:
+    """Whether a usual value of the result has only a few steps."""
+    grid = site.steps[1][-1].grid
+    return grid is not None and float(site.ours[site.ours != 0].abs().median()) < FEW / 4 * grid.step
+
+
+def readers(site: Site) -> list[Step]:
+    """If the result is stored too coarsely: the steps up to the next weights, for which it would else stay so."""
+    steps, found, reached = site.guest.steps, [], {site.other[-1]}
+    own, swallowed = steps[site.other[-1]].grid, _swallowed(site)
+    for number, step in enumerate(steps) if own and (swallowed or _rounded(site)) else ():
         if reached & set(step.inputs):
             found.append(step)
-            if step.weight is None and step.grid in (None, steps[site.other[-1]].grid):
-                reached.add(number)
-    return tuple(dict.fromkeys(step.node for step in found if step.node and step.operation != "quantize"))
+            # An outlier also goes on through a sum with another branch.
+            carried = not (step.grid and own) or len(step.inputs) == 1 or (swallowed and step.grid.step > own.step / 3)
+            reached |= {number} if step.weight is None and carried else set()
+    return found
+
+
+def nodes_of(steps: Iterable[Step]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(step.node for step in steps if step.node and step.operation != "quantize"))
