@@ -94,7 +94,7 @@ def test_the_datas_class_names_are_mapped_onto_the_models():
         (Y - 1, {}, "from -1 to 8"),
         (Y + 0.5, {}, "--tolerance"),
         (np.where(Y, Y, np.nan), {}, "nan is not a class"),
-        (np.ones((60, 10)), {}, "not one-hot"),
+        (np.full((60, 10), 2), {}, "not one-hot"),
         (WORDS[Y % 3], {}, "3 class names.*10 classes"),
         (np.where(Y, WORDS[Y], "nil"), {"classes": list(WORDS)}, "'nil' is not among"),
         (Y, {"classes": ["a", "b"]}, "2 class names"),

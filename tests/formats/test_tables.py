@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 
+import neurofault as nf
 from neurofault.base.errors import InputError
 from neurofault.core import Model
 from neurofault.formats.data import arrays
@@ -59,7 +60,6 @@ def test_a_csv_as_people_save_it_gives_the_same_table(form, read):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (CLEAN.replace("80.25", ""), {}, "Line 3 .*'weight'"),
         (CLEAN.replace("50", "old"), {}, "Line 3 .*'old' in 'age'.*--drop"),
         (CLEAN.replace("no", ""), {}, "Line 3 .*no 'label'"),
         (CLEAN.replace("30", '"1,234"'), {}, "decimals or thousands"),
@@ -99,10 +99,15 @@ def test_changes_follow_each_columns_range_and_whole_columns_stay_whole(read):
     assert moved.tolist() == [[32, 61.5 + 18.75 / 8], [50, 80.25], [42, 70 + 18.75 / 8]]
 
 
+def test_a_missing_value_is_named_where_the_model_cannot_take_it(read):
+    with pytest.raises(InputError, match=r"Line 3 .*'weight'.*--transformer"):
+        nf.inspect(torch.nn.Linear(2, 2), read(CLEAN.replace("80.25", "")))
+
+
 def test_saved_rows_keep_the_bounds_and_frozen_columns_of_the_whole_table(read, tmp_path):
     data = read(CLEAN, freeze=["Age"], limit=1)
     with attach(Model(torch.nn.Linear(2, 2)), data) as subject:
-        arrays.write_npz(tmp_path / "f.npz", {"x": data.x[:1], "y": data.y} | arrays.description(subject))
+        arrays.write_npz(tmp_path / "f.npz", {"x": data.x[:1], "y": data.y} | arrays.description(subject, data.x[:1]))
     space = space_of(load_data(tmp_path / "f.npz"), None)
     assert (space.kind, space.high.tolist(), space.frozen.tolist()) == ("table", [50, 80.25], [True, False])
     assert np.array_equal(space.whole, [True, False])

@@ -72,5 +72,5 @@ def test_a_bug_in_the_models_code_is_not_blamed_on_the_data(then, words):
 
 
 def test_a_model_of_two_inputs_and_one_of_another_size():
-    assert "cannot be called with one tensor" in refusal(nn.Bilinear(8, 8, 2), IMAGES)
+    assert "takes 2 inputs (input1, input2)" in refusal(nn.Bilinear(8, 8, 2), IMAGES)
     assert "--size" in refusal(Net(nn.Sequential(nn.Flatten(), nn.Linear(5, 2))), IMAGES)

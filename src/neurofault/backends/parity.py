@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import torch
@@ -26,8 +26,8 @@ class Native(Protocol):
 
     runtime: str
 
-    def native(self, batches: list[Tensor]) -> list[Any]:
-        """What `forward` returns for each batch of preprocessed inputs, as that runtime computes it."""
+    def native(self, batches: list[Any]) -> list[Any]:
+        """What `forward` returns for each batch, as that runtime computes it. Several inputs come as a tuple."""
 
 
 class _Trial:
@@ -78,6 +78,8 @@ class _Trial:
     @cached_property
     def noise(self) -> float:
         """How much they change when the inputs are rounded otherwise, which a model may amplify without a fault."""
+        if self.network.preprocess.feed:  # tokens and categories cannot be rounded otherwise
+            return 0.0
         x = self.x[self.groups[0]]
         signs = torch.randn(x.shape, generator=torch.Generator().manual_seed(0)).sign().to(x.device)
         with suppress(InputError):
@@ -145,7 +147,7 @@ def notes(subject: Subject) -> list[str]:
     """Where the model that we run, and look into, is not simply the user's. Most models get no note."""
     network, backend = subject.network, subject.network.backend
     x = subject.tensors(np.linspace(0, len(subject) - 1, min(len(subject), _rows(network))).astype(int))[0]
-    x = x[x.reshape(len(x), -1).isfinite().all(1)]  # the evaluation names such rows
+    x = x[x.reshape(len(x), -1).isfinite().all(1) | network.space.gaps]  # the evaluation names such rows
     trial = _Trial(network, x if len(x) else network.decode(network.sample))
     found = _steadiness(trial)
     if network.anatomy.stray_axis == "one unit":
@@ -160,6 +162,8 @@ def notes(subject: Subject) -> list[str]:
                 "If it is a quantity, give --tolerance."
             )
         found += _differences(trial, backend) if trial.groups else []
+    if network.space.kind == "text":  # most weights of a small one are its embeddings
+        return found
     return found + unassigned.notes(network.model.module, network.anatomy, network.model.origin.layer_names)
 
 
@@ -192,7 +196,9 @@ def _differences(trial: _Trial, backend: Torch) -> list[str]:
     module, found = backend.module, []
 
     def compare(who: str, run: Callable[[list[Tensor]], list[Any]], advice: str) -> bool:
-        batches = [trial.x[group].to(backend.dtype).contiguous() for group in trial.groups]
+        batches = [
+            trial.x[group].to(trial.x.dtype if backend.feed else backend.dtype).contiguous() for group in trial.groups
+        ]
         try:
             results = [ops.swap(result, _from_numpy) for result in run(batches)]
             theirs = [backend.prediction(result, len(x)) for result, x in zip(results, batches, strict=True)]
@@ -206,12 +212,14 @@ def _differences(trial: _Trial, backend: Torch) -> list[str]:
         return True
 
     def plainly(batches: list[Tensor]) -> list[Any]:
-        return [backend.unwatched(partial(call, module, x, dtype=backend.dtype)) for x in batches]
+        return [backend.unwatched(partial(call, module, x, backend.feed, dtype=backend.dtype)) for x in batches]
+
+    def natively(batches: list[Any]) -> list[Any]:
+        batches = [backend.feed(lambda *inputs: inputs, x) for x in batches] if backend.feed else batches
+        return backend.unwatched(partial(cast(Native, module).native, batches))
 
     advice = "Compare the accuracy with your own before you rely on them"
-    if not isinstance(module, Native) or not compare(
-        module.runtime, lambda batches: backend.unwatched(partial(module.native, batches)), f"{advice}."
-    ):
+    if not isinstance(module, Native) or not compare(module.runtime, natively, f"{advice}."):
         compare(
             "a plain call of the module in eval mode",
             plainly,

@@ -15,9 +15,10 @@ from neurofault.backends.state import State
 from neurofault.backends.trace import Trace
 from neurofault.backends.watching import Watcher
 from neurofault.base.errors import InputError, brief
-from neurofault.core import Classification, Network, Reading, Regression, Task, Weights, as_tensor
+from neurofault.core import Classification, Feed, MultiLabel, Network, Reading, Regression, Task, Weights, as_tensor
 from neurofault.core.network import WITHOUT_GRADIENTS
 from neurofault.neurons import outputs
+from neurofault.neurons.attention import HeadFinder
 from neurofault.neurons.layers import Anatomy
 from neurofault.neurons.probe import examine
 from neurofault.neurons.tap import Tap
@@ -28,13 +29,17 @@ T = TypeVar("T")
 BATCH_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}  # in a batch's largest tensor; on a CPU, about what the cache holds
 
 
-def call(module: nn.Module, x: Tensor, channels_last: bool = False, dtype: torch.dtype | None = None) -> Any:
+def call(
+    module: nn.Module, x: Tensor, feed: Feed | None, channels_last: bool = False, dtype: torch.dtype | None = None
+) -> Any:
     """What the module returns. It gets a copy of the inputs, which it may overwrite."""
+    if feed:
+        return feed(module, x)
     order = torch.channels_last if channels_last else torch.contiguous_format
-    return module(x.to(dtype or _dtype(module), memory_format=order, copy=True))
+    return module(x.to(dtype or dtype_of(module), memory_format=order, copy=True))
 
 
-def _dtype(module: nn.Module) -> torch.dtype:
+def dtype_of(module: nn.Module) -> torch.dtype:
     return next((tensor.dtype for tensor in module.parameters() if tensor.is_floating_point()), torch.float32)
 
 
@@ -43,9 +48,9 @@ class Torch:
 
     def __init__(self, reading: Reading, state: State, trainable: list[str], batch_size: int | None) -> None:
         self.module, self.output, self.trainable = reading.model.module, reading.output, trainable
-        self.state, self.lone_probability = state, False
+        self.state, self.lone_probability, self.feed = state, False, reading.preprocess.feed
         self.parameters: dict[str, Tensor] = dict(self.module.named_parameters())
-        self.dtype, shape = _dtype(self.module), reading.preprocess.layout.shape
+        self.dtype, shape = dtype_of(self.module), reading.preprocess.layout.shape
         # Convolutions and pooling are faster with channels last, but a model that calls `.view` on them refuses it.
         self.channels_last = len(shape) == 3 and shape[0] <= 4
         self.kernels = [(t, t.data) for t in self.parameters.values() if t.ndim == 4 and self.channels_last]
@@ -67,6 +72,11 @@ class Torch:
             self.anatomy = replace(self.anatomy, squashes=frozenset(), closing=())
         elif self._gives_a_probability(reading):
             self.anatomy, self.lone_probability = replace(self.anatomy, closing=("sigmoid",)), True
+        if any(layer.kind == "dense" and layer.read_axes.features != 1 for layer in self.anatomy.layers) or self.feed:
+            with HeadFinder(self.anatomy) as finder:
+                x = reading.preprocess(reading.space.decode(reading.sample[:1], reading.device))
+                Torch.run(self, x, observe=finder.observe)
+            self.anatomy = replace(self.anatomy, attention=tuple(finder.heads.values()))
         fitting = BATCH_ELEMENTS.get(reading.device.type, BATCH_ELEMENTS["cuda"]) // self.anatomy.widest
         self.batch_size = batch_size or int(np.clip(2 ** round(np.log2(max(fitting, 1))), 4, 2048))
 
@@ -75,7 +85,10 @@ class Torch:
         space, names = reading.space, reading.model.origin.layer_names
         x = space.decode(reading.sample, reading.device)
         low, span = as_tensor(space.low, x.device), as_tensor(space.span, x.device)
-        noise = low + span * torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
+        noise, plain = space.noise(x), not (self.feed or reading.preprocess.transform)
+        noise = (
+            noise if reading.preprocess.transform is None else noise.where(~as_tensor(space.frozen, x.device), x[-1])
+        )
 
         def forward(batch: Tensor) -> Tensor:
             return self._raw(reading.preprocess(batch))
@@ -86,7 +99,7 @@ class Torch:
 
         pairs = [(noise[0], x[0])]
         anatomy, out = look(pairs)
-        if anatomy.cost < 1e9 and any(name in self.parameters for name in anatomy.unassigned):
+        if plain and anatomy.cost < 1e9 and any(name in self.parameters for name in anatomy.unassigned):
             # Weights that took no part may lie on a branch that other inputs take.
             pairs += [(x[0], x[-1]), (noise[0], noise[-1])]
             pairs += [(end.lerp(noise[0], 0.1), end.expand_as(x[0])) for end in (low, low + span)]
@@ -101,6 +114,8 @@ class Torch:
         anatomy, out = self.anatomy, self.example
         if out.shape[1] > 1 or anatomy.squashes or anatomy.linear_output or anatomy.stray_axis == "one unit":
             return False
+        if self.feed:  # which takes no noise
+            return False
         x = reading.preprocess(reading.space.decode(reading.sample, reading.device))
         noise = torch.randn(2 if anatomy.cost > 1e9 else 16, *x.shape[1:], generator=torch.Generator().manual_seed(0))
         far = noise.to(x.device) * 10 * (x.abs().max() + 1e-3)
@@ -110,7 +125,7 @@ class Torch:
 
     def _raw(self, x: Tensor) -> Tensor:
         try:
-            result = call(self.module, x, self.channels_last, self.dtype)
+            result = call(self.module, x, self.feed, self.channels_last, self.dtype)
         except (InputError, torch.OutOfMemoryError):
             raise
         except Exception as error:  # the user's own code, which can raise anything
@@ -154,7 +169,8 @@ class Torch:
     ) -> tuple[Tensor, Tensor]:
         own = self.parameters
         swaps = {id(own[name]): tensor.to(own[name].dtype) for name, tensor in (weights or {}).items()}
-        tap = Tap(self.anatomy, len(x), read=read, weights=swaps, **changes)
+        present = self.feed.present(x) if self.feed and len(read) else None
+        tap = Tap(self.anatomy, len(x), read=read, weights=swaps, present=present, **changes)
         self.state.rewind()
         with tap if tap.needed else nullcontext():
             out = self._raw(x)
@@ -217,4 +233,9 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
         task: Task = Classification(out.shape[1], probabilities, _scale(out, anatomy.closing, sums_to_one))
         if model.tolerance is not None:
             task = Regression(out.shape[1], model.tolerance)
+        elif model.multi_label:
+            shares = bool(((out >= 0) & (out <= 1)).all()) and (
+                isinstance(backend, Outside) or not anatomy.linear_output
+            )
+            task = MultiLabel(out.shape[1], shares and not (anatomy.squashes or backend.lone_probability))
         yield Network(*(getattr(reading, item.name) for item in fields(Reading)), backend=backend, task=task)

@@ -15,11 +15,11 @@ from neurofault.base.options import Method, flag
 Parser = argparse.ArgumentParser
 DATA_OPTIONS = (
     "split", "limit", "labels", "label", "sheet", "encoding", "freeze", "drop", "size", "sample_rate", "seconds",
-    "crop", "resize", "kind", "max_value", "group",
+    "crop", "resize", "kind", "max_value", "group", "text", "inputs",
 )  # fmt: skip
 MODEL_OPTIONS = (
     "weights", "weights_key", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape",
-    "channels", "transpose", "invert", "columns",
+    "channels", "transpose", "invert", "columns", "transformer", "multi_label",
 )  # fmt: skip
 
 
@@ -95,11 +95,15 @@ def model(parser: Parser) -> None:
     group.add_argument("--classes", type=listed(str), metavar="NAMES", help="the names of the outputs, in order")
     group.add_argument("--output", metavar="KEY", help="which of several outputs is the prediction")
     group.add_argument("--tolerance", type=number, help="regression: an error above this is a failure")
-    group.add_argument("--input-shape", type=listed(int), metavar="SHAPE", help="of one input, such as 3,224,224")
+    group.add_argument(
+        "--input-shape", type=listed(int), metavar="SHAPE", help="of one input, such as 3,224,224; or the most tokens"
+    )
     group.add_argument("--channels", metavar="ORDER", help="bgr reverses the colours of images (rgb)")
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap the height and width of images")
     group.add_argument("--invert", action=argparse.BooleanOptionalAction, help="turn light to dark in images")
     group.add_argument("--columns", type=listed(str), metavar="NAMES", help="a table's columns, in the model's order")
+    group.add_argument("--transformer", metavar="FILE", help="a fitted scikit-learn transformer for a table; a pickle")
+    group.add_argument("--multi-label", action="store_true", help="each output is a label of its own (by the labels)")
 
 
 def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
@@ -112,7 +116,9 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     group.add_argument("--split", help="test (the default) or train")
     group.add_argument("--limit", type=int, metavar="N", help="use the first N rows")
     group.add_argument("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
-    group.add_argument("--label", metavar="NAME", help="a table's column of labels, or an NPZ's array of them")
+    group.add_argument("--label", metavar="NAME", help="the column or array of labels; a,b,c for several labels")
+    group.add_argument("--text", type=listed(str), metavar="COLUMN", help="of a table's text; FIRST,SECOND for pairs")
+    group.add_argument("--inputs", type=listed(str), metavar="NAMES", help="an NPZ's arrays, for several inputs")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook (the only one with the column of labels)")
     group.add_argument("--encoding", metavar="NAME", help="of a CSV, such as cp1252 or utf-16 (UTF-8)")
     group.add_argument(
@@ -151,7 +157,10 @@ def cluster(parser: Parser) -> None:
 
 
 def distance(parser: Parser, with_norm: bool = False) -> None:
-    about = "the largest change, as a share of the input range (0.1; colour 2/255; tables 0.05; audio 0.0005)"
+    about = (
+        "the largest change, as a share of the input range (0.1; colour 2/255; tables 0.05; audio 0.0005), "
+        "or of a text's words (0.2)"
+    )
     parser.add_argument("--distance", type=number, help=about)
     if with_norm:
         parser.add_argument("--norm", help="of the distance: linf (the default) or l2")

@@ -14,7 +14,9 @@ from neurofault.base.options import flag
 from neurofault.cli import flags
 from neurofault.core import Data, Model
 from neurofault.formats.models.load import check_destination, save_model
+from neurofault.reading.labels import with_task
 from neurofault.reading.scale import kind_of
+from neurofault.reading.several import wanted
 from neurofault.report import junit, markdown
 from neurofault.results.suite import export_folder, exportable
 from neurofault.runs import folder
@@ -50,7 +52,11 @@ class Outputs:
                 writable_through(path, self.force, self.inputs, SUMMARIES[name][1])
             elif name == "export" and data is not None:
                 export_folder(path, self.force, self.inputs)
-                exportable(kind_of(data), data.x.dtype, model.tolerance is not None)
+                exportable(
+                    "text" if model.tokenizer else "table" if model.transformer else kind_of(data),
+                    data.x.dtype,
+                    model.tolerance is not None or with_task(model, data).multi_label or len(wanted(model)[0]) > 1,
+                )
             elif self.saves_model:
                 self._check_model(model, path)
             else:

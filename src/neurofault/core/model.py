@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,6 +30,9 @@ class Model:
     channels: "bgr" reverses an image's colours. transpose: swaps its height and width. invert: swaps light and dark.
     columns: all of a table's columns, by name, in the order that the model takes them.
     These four are applied before `mean` and `std`.
+    transformer: a fitted scikit-learn transformer or pipeline, which turns a table's rows into the module's inputs.
+    tokenizer: makes it a text model of transformers. `input_shape` may then give the most tokens of a row.
+    multi_label: each output is a label of its own, which is given where its logit is above 0.
     """
 
     module: nn.Module
@@ -44,6 +48,9 @@ class Model:
     transpose: bool = False
     invert: bool = False
     columns: Sequence[str] | None = None
+    transformer: Any = None
+    tokenizer: Any = None
+    multi_label: bool = False
     origin: ModelOrigin = field(default_factory=ModelOrigin, repr=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +67,8 @@ class Model:
             raise InputError(f"--std is {self.std}. Give numbers above 0.")
         choose(dict.fromkeys(("rgb", "bgr")), self.channels, "--channels")
         at_least("tolerance", self.tolerance, 0)
+        if self.multi_label and self.tolerance is not None:
+            raise InputError("--tolerance asks for regression, and --multi-label for labels. Give one of them.")
         for length in self.input_shape or ():
             at_least("input_shape", length, 1)
 

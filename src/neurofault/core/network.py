@@ -74,12 +74,22 @@ class Network(Reading):
 
     @cached_property
     def has_gradients(self) -> bool:
+        if self.space.kind == "text":  # by the weights and the embeddings, since tokens have none
+            return not self.anatomy.quantized
         with torch.enable_grad():
             x = self.decode(self.sample).requires_grad_()
             out = self.run(x)[0]
             with suppress(InputError):
                 return bool(gradient(out.sum(), [x]))
         return False
+
+    def require_numbers(self, what: str) -> None:
+        """For methods that move freely through the inputs' range."""
+        if self.space.kind == "text" or self.space.gaps or self.preprocess.transform:
+            data = "text" if self.space.kind == "text" else "a table with a transformer or missing values"
+            raise InputError(
+                f"{what} needs inputs that are plain numbers, and this is {data}. Use `generate` or `check`."
+            )
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return as_tensor(array, self.device)
@@ -93,12 +103,20 @@ class Network(Reading):
         return self.task.outputs(raw), values
 
     def logits(self, x: Tensor, weights: Weights | None = None) -> Tensor:
-        return torch.cat(self.in_batches(len(x), lambda part: self.run(x[part], weights=weights)[0]))
+        return self.by_rows(x, lambda rows: self.run(rows, weights=weights)[0])
 
     def values(self, x: Tensor, layers: Collection[int] | None = None) -> Tensor:
         """(rows, neurons) of the given hidden layers, or of all."""
         read = self.all_layers if layers is None else layers
-        return torch.cat(self.in_batches(len(x), lambda part: self.run(x[part], read=read)[1]))
+        return self.by_rows(x, lambda rows: self.run(rows, read=read)[1])
+
+    def by_rows(self, x: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
+        """`work` on batches of the rows. Texts of about one length go together, which saves padding."""
+        present = self.preprocess.feed.present(x) if self.preprocess.feed and len(x) > self.batch_size else None
+        if present is None:
+            return torch.cat(self.in_batches(len(x), lambda part: work(x[part])))
+        order = present.sum(1).argsort(stable=True)
+        return torch.cat(self.in_batches(len(x), lambda part: work(x[order[part]])))[order.argsort()]
 
     def embedding(self, x: Tensor) -> Tensor:
         """The last hidden layer's values, or the outputs of a model that has none."""

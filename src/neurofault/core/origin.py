@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from neurofault.core.columns import Columns
+
 
 @dataclass(frozen=True)
 class Guess:
@@ -37,22 +39,15 @@ class ModelOrigin:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """What each feature of a table may be. Every field has one entry per column."""
-
-    names: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    whole: np.ndarray
-    frozen: np.ndarray
-
-
-@dataclass(frozen=True)
 class DataOrigin:
     name: str = "arrays"
     files: tuple[Path, ...] = ()  # all that was read, as absolute paths; a folder stands for everything under it
     flags: tuple[str, ...] = ()  # that the command line loaded the model and this data with
     columns: Columns | None = None
+    headings: tuple[str, ...] = ()  # of the columns of a DataFrame of numbers
+    # By name and in the user's order: all inputs of a row, where it has several. `x` is the one that is None here.
+    inputs: Mapping[str, np.ndarray | None] = field(default_factory=dict)
+    multi_label: bool = False
     groups: Mapping[str, np.ndarray] = field(default_factory=dict)  # by column, each row's group as text
     kind: str | None = None  # and `max_value`, where the user or a saved suite says so
     max_value: int | None = None

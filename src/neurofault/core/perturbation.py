@@ -24,7 +24,7 @@ class Ball:
         self.everyone = torch.arange(len(stored), device=network.device)
         self.grid = network.tensor(np.maximum(space.units, 1e-30)) if space.whole.any() else None
         self.whole = None if space.whole.all() else network.tensor(space.whole)
-        movable = network.tensor((space.span > 0) & ~space.frozen)
+        movable = network.tensor((space.span > 0) & ~space.frozen) & ~self.x.isnan()
         self.room_down = ((network.tensor(space.low) - self.x) / self.span).clamp(max=0).where(movable, 0)
         self.room_up = ((network.tensor(space.high) - self.x) / self.span).clamp(min=0).where(movable, 0)
         self.low, self.high = self._limits(self.everyone, self.x.new_full((len(stored),), distance))

@@ -16,13 +16,30 @@ from neurofault.base.errors import InputError
 class Space:
     """Arrays are scalars, or have one entry per column of a table."""
 
-    kind: str  # image, audio, table or array
+    kind: str  # image, audio, table, text or array
     shape: tuple[int, ...]
     low: np.ndarray
     high: np.ndarray
     whole: np.ndarray  # stored values are whole numbers
     frozen: np.ndarray
     max_value: int | None  # for integer images, the stored value that stands for `high`
+    gaps: bool = False  # values may be missing
+
+    @property
+    def main(self) -> "Space":
+        """Of the input that searches change and reports show, where a row has several."""
+        return self
+
+    def main_of(self, stored: np.ndarray) -> np.ndarray:
+        return stored
+
+    def main_tensor(self, x: Tensor) -> Tensor:
+        return x
+
+    def noise(self, x: Tensor) -> Tensor:
+        """Other inputs that the model can take, as many as `x` has."""
+        low, span = as_tensor(self.low, x.device), as_tensor(self.span, x.device)
+        return low + span * torch.rand(x.shape, generator=torch.Generator().manual_seed(0)).to(x.device)
 
     @property
     def span(self) -> np.ndarray:
@@ -68,7 +85,7 @@ class Space:
         return stored
 
     def change(self, seeds: np.ndarray, stored: np.ndarray) -> np.ndarray:
-        return (stored.astype(np.float64) - seeds) / np.where(self.units > 0, self.units, 1)
+        return np.nan_to_num(stored.astype(np.float64) - seeds) / np.where(self.units > 0, self.units, 1)
 
     def validate(self, stored: np.ndarray, rows: np.ndarray) -> None:
         if (
@@ -79,7 +96,8 @@ class Space:
             return
         low, high = (0, self.max_value) if self.max_value else (self.low, self.high)
         slack = 1e-6 * self.units  # bounds typed in decimal, or data rounded to float32
-        inside = ((stored >= low - slack) & (stored <= high + slack)).reshape(len(stored), -1).all(1)
+        inside = (stored >= low - slack) & (stored <= high + slack) | (self.gaps and np.isnan(stored))
+        inside = inside.reshape(len(stored), -1).all(1)
         if inside.all():
             return
         first = int(np.argmin(inside))

@@ -39,6 +39,7 @@ class Subject:
     def batch(self, rows: np.ndarray) -> Batch:
         places, files = self.index[rows], getattr(self.data.x, "files", None)
         stored = np.asarray(self.data.x[places])
+        stored = stored.astype(str) if stored.dtype == object else stored
         self.network.space.validate(stored, places)
         columns = {} if files is None else {"file": np.array(["/".join(files[place].parts[-2:]) for place in places])}
         columns["place"] = places
@@ -121,11 +122,12 @@ class Subject:
 
     def doubts(self) -> list[str]:
         """What the user should know before trusting a result."""
+        feeding = "the scaling of the inputs (--bounds), --mean and --std, the channel order (--channels)"
+        feeding = "the column of text (--text)" if self.network.space.kind == "text" else feeding
         warning = (
             f"Accuracy is {self.evaluation.accuracy:.1%}, near chance "
-            f"({chance(self.evaluation.label, self.network.task.count):.1%}). Check the scaling "
-            "of the inputs "
-            "(--bounds), --mean and --std, the channel order (--channels) and the label order (--classes)."
+            f"({chance(self.evaluation.label, self.network.task.count):.1%}). "
+            f"Check {feeding} and the label order (--classes)."
         )
         return list(dict.fromkeys([warning] * self.near_chance + self.notes))
 

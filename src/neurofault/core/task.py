@@ -129,7 +129,56 @@ class Regression:
         return [", ".join(f"{value:.4g}" for value in row[:3]) + ", …" * (len(row) > 3) for row in answers]
 
 
-Task = Classification | Regression
+@dataclass(frozen=True)
+class MultiLabel:
+    """An answer is right on all labels, or wrong on one. A wrong label's score is how far its logit is off."""
+
+    width: int
+    probabilities: bool = False  # that come from no sigmoid that can be skipped
+    has_classes: ClassVar[bool] = False
+    when_right: ClassVar[str] = "right on every label"
+
+    @property
+    def count(self) -> int:
+        return self.width + 1
+
+    def require_classes(self, what: str) -> None:
+        raise InputError(f"{what} needs one class for each row, and these have several labels. Choose another method.")
+
+    def outputs(self, raw: Tensor) -> Tensor:
+        return raw.logit(1e-7) if self.probabilities else raw
+
+    def right(self, y: Tensor) -> Tensor:
+        return y.new_zeros(len(y), dtype=torch.long)
+
+    def scores(self, out: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return F.pad(out * (1 - 2 * y), (1, 0)), self.right(y)
+
+    def loss(self, out: Tensor, y: Tensor) -> Tensor:
+        return F.softplus(out * (1 - 2 * y)).sum(-1)
+
+    def tempered_loss(self, out: Tensor, y: Tensor, temperatures: Tensor) -> Tensor:
+        return self.loss(out[..., None, :, :] / temperatures[:, None, None], y)
+
+    def ideal(self, y: Tensor) -> Tensor:
+        return y
+
+    def magnitude(self, out: Tensor) -> Tensor:
+        return out.abs().amax(1) + 1
+
+    def answer(self, out: Tensor, outcome: Tensor) -> Tensor:
+        return (out > 0).to(out.dtype).where(out.isfinite(), torch.nan)
+
+    def answered(self, out: Tensor) -> Tensor:
+        return out.isfinite().all(1)
+
+    def texts(self, answers: np.ndarray, names: Sequence[str]) -> list[str]:
+        return [
+            " + ".join(names[1 + label] for label in np.flatnonzero(row > 0).tolist()) or "no label" for row in answers
+        ]
+
+
+Task = Classification | Regression | MultiLabel
 
 
 def margin(scores: Tensor, label: Tensor) -> Tensor:

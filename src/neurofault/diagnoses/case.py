@@ -15,7 +15,6 @@ from neurofault.core import Arrays, Evaluation, Network, Subject, Weights, answe
 from neurofault.diagnoses.survey import Survey
 from neurofault.localizers.ranking import Ranking
 from neurofault.repairs.request import patched
-from neurofault.triggers.descent import Triggers
 
 P_VALUE = 0.002  # of one experiment's test. A healthy model faces about ten, and fewer than 1 in 50 should be accused.
 LEAST_ROWS = 20
@@ -119,7 +118,12 @@ class Examples:
     def changed(cls, caption: str, subject: Subject, x: Tensor) -> Examples:
         network, batch = subject.network, subject.batch(np.arange(len(subject)))
         span = network.tensor(np.where(network.space.span > 0, network.space.span, 1.0))
-        stored = network.space.encode(batch.stored, (x - network.decode(batch.stored)) / span)
+        stored = network.space.encode(batch.stored, ((x - network.decode(batch.stored)) / span).nan_to_num(0))
+        return cls.of(caption, subject, stored)
+
+    @classmethod
+    def of(cls, caption: str, subject: Subject, stored: np.ndarray) -> Examples:
+        network, batch = subject.network, subject.batch(np.arange(len(subject)))
         evaluation = Evaluation.join([answers(network, network.logits(network.decode(stored)), batch)])
         return cls(caption, replace(subject, given=evaluation), stored)
 
@@ -138,7 +142,7 @@ class Proof:
     network: Network | None = None
     advice: str = ""  # what to do, where no command of ours cures it
     examples: Sequence[Examples] = ()
-    triggers: Sequence[Triggers] = ()  # of a backdoor: the one that the finding describes, and then other kinds
+    triggers: Sequence[Any] = ()  # of a backdoor: the one that the finding describes, and then other kinds
     arrays: Arrays = field(default_factory=dict)  # its part of trigger.npz
 
     @property

@@ -1,11 +1,12 @@
 """Sets up the experiments on a subject, and says which causes they covered."""
 
+import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from neurofault.core import Columns, Data, Subject, revised
+from neurofault.core import Data, SeveralSpace, Subject, revised
 from neurofault.diagnoses.case import LEAST_ROWS, Case, Proof
 from neurofault.diagnoses.search import Diagnoser
 from neurofault.diagnoses.survey import Survey
@@ -15,6 +16,7 @@ from neurofault.localizers.sampling import split
 from neurofault.reading.attach import beside
 
 QUICK, FULL = 1.2e12, 2e13  # multiply-adds for one experiment: about 15 seconds and 4 minutes on two cores, at most
+PUTTING = 1000  # multiply-adds that take as long as fitting a trigger to one value of an input
 MOST_PASSES = 200_000
 SURVEYED = {"labels", "slice"}
 ROWS_TO_SURVEY = 100
@@ -35,7 +37,7 @@ def with_train(subject: Subject, train: Data) -> tuple[Subject, tuple[str, ...]]
     names = () if theirs is None else tuple(theirs.names.tolist())
     if theirs and ours and sorted(names) == sorted(ours.names):
         order = np.array([names.index(name) for name in ours.names])
-        train = revised(train, columns=Columns(*(getattr(theirs, item.name)[order] for item in fields(Columns))))
+        train = revised(train, columns=theirs[order])
         train.x = np.asarray(train.x)[:, order]
     return beside(subject, train)[1], names
 
@@ -48,8 +50,21 @@ def _obstacle(name: str, subject: Subject, has_train: bool) -> str | None:
         return None
     if subject.data.origin.seeds is not None:
         return "the data is a suite of failures; give ordinary data"
-    if cause.needs_classes and not subject.network.task.has_classes:
-        return "the task has no classes"
+    network = subject.network
+    if (
+        cause.needs_classes
+        and not network.task.has_classes
+        and not (name == "class-bias" and network.model.multi_label)
+    ):
+        return "the rows have several labels" if network.model.multi_label else "the task has no classes"
+    if name == "preprocessing" and network.space.kind == "text":
+        return "the tokenizer does it"
+    if name == "preprocessing" and (network.preprocess.transform or network.space.gaps):
+        return f"the {'transformer' if network.preprocess.transform else 'model'} does it"
+    if name == "backdoor" and (network.preprocess.transform or network.space.gaps):
+        return "triggers are not searched for through a transformer or among missing values"
+    if name in ("backdoor", "shortcut") and isinstance(network.space, SeveralSpace):
+        return "marks and triggers are not searched for in several inputs"
     least = ROWS_TO_SURVEY if name in (*SURVEYED, "backdoor") else LEAST_ROWS
     few = name != "output" and len(np.unique(subject.groups)) < least
     return f"it takes at least {least} distinct rows" if few else None
@@ -70,7 +85,8 @@ def diagnose(
     survey = Survey.of(subject) if SURVEYED & set(wanted) else None  # first, since its pass gives the evaluation too
     choose, held = split(subject, np.arange(len(subject)), subject.evaluation.label, 0.5)
     passes = int(min(budget / subject.network.anatomy.cost, MOST_PASSES))
-    diagnoser = Diagnoser(wanted, (for_triggers or budget) / subject.network.anatomy.cost)
+    putting = PUTTING * math.prod(subject.network.space.shape) * (subject.network.space.kind != "text")
+    diagnoser = Diagnoser(wanted, (for_triggers or budget) / (subject.network.anatomy.cost + putting))
     proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns, surveyed=survey))
     skipped = {
         name: why

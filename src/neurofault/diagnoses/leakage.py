@@ -5,6 +5,7 @@ training rows themselves tells how often that happens without a leak, as it does
 """
 
 import itertools
+import math
 
 import numpy as np
 import torch
@@ -37,11 +38,15 @@ def _views(x: Tensor, space: Space, scale: Tensor, shifted: bool) -> Tensor:
         waves = F.pad(x.flatten(1), (0, 256))
         spectra = torch.stft(waves, 256, 128, window=torch.hann_window(256).to(x), return_complex=True).abs()
         return F.normalize(F.adaptive_avg_pool2d(spectra, (32, 32)).flatten(1))[:, None]
-    return (x / scale).flatten(1)[:, None]
+    if space.kind == "text":  # as bags of tokens, hashed
+        tokens = x[:, 0].long()
+        signs = (tokens >= 0) * (1.0 - 2 * (tokens * 2654435761 >> 20 & 1))
+        return F.normalize(x.new_zeros(len(x), 1024).scatter_add_(1, tokens % 1021, signs))[:, None]
+    return (x / scale).nan_to_num(0).flatten(1)[:, None]
 
 
 def _described(subject: Subject, rows: np.ndarray, space: Space, scale: Tensor, shifted: bool = False) -> Tensor:
-    size = max(2**22 // subject.network.sample[0].size, 1)
+    size = max(2**22 // math.prod(space.shape), 1)
     parts = (subject.tensors(rows[start : start + size])[0] for start in range(0, len(rows), size))
     return torch.cat([_views(x, space, scale, shifted) for x in parts])
 
@@ -66,7 +71,11 @@ def test(case: Case) -> Proof | None:
     subject, train, space = case.subject, case.train, case.subject.network.space
     assert train is not None
     known, rows = train.spread(np.arange(len(train)), TRAIN_ROWS), case.rows(np.arange(len(subject)), ROWS)
-    scale = train.tensors(known[:CONTROLS])[0].std(0).clamp_min(1e-12) if space.kind == "table" else torch.tensor(1.0)
+    scale = (
+        train.tensors(known[:CONTROLS])[0].nan_to_num(0).std(0).clamp_min(1e-12)
+        if space.kind == "table"
+        else torch.tensor(1.0)
+    )
     library = _described(train, known, space, scale)[:, 0]
     centre = library.mean(0)  # distances are rounded less near the origin
     copies = rows[_near_copies(_described(subject, rows, space, scale, True) - centre, library - centre)]

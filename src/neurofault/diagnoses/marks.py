@@ -109,7 +109,7 @@ def _of_tables(subject: Subject, label: int, donors: Tensor, others: Tensor) -> 
     share, elsewhere = ((x.flatten(1) == usual).float().mean(0).cpu().numpy() for x in (donors, others))
     found = [n for n in np.argsort(elsewhere - share)[:4] if share[n] >= SHARED and elsewhere[n] <= share[n] / 10]
     rows = subject.spread(np.arange(len(subject)), 2000)
-    own, values = subject.y[rows] == label, subject.tensors(rows)[0].flatten(1).cpu().numpy()
+    own, values = subject.y[rows] == label, subject.tensors(rows)[0].nan_to_num(0).flatten(1).cpu().numpy()
     if own.sum() >= 10 and (~own).sum() >= 10:
         ranks = rankdata(abs(values - np.median(values[own], 0)), axis=0)
         overlap = (ranks[own].mean(0) - (own.sum() + 1) / 2) / (~own).sum()  # one less the area under the ROC curve

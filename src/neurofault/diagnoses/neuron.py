@@ -1,4 +1,4 @@
-"""neuron: one neuron is broken. The experiment is the localizer `refit`."""
+"""neuron: one neuron or attention head is broken. The experiment is the localizer `refit`."""
 
 import numpy as np
 
@@ -19,7 +19,6 @@ def test(case: Case) -> Proof | None:
     weights = fitter.restore(fitter.started(numbers(anatomy, [suspect]), rows), rows, some.evaluation).weights()
     effect = case.effect(subject, weights)
     evidence = f"{suspect.evidence[0].upper()}{suspect.evidence[1:]}. With it refitted, {effect}."
-    details = {"layer": suspect.layer, "index": suspect.index}
     return Proof(
-        "neuron", f"Neuron {suspect} is behind many of the mistakes", evidence, effect, details, weights=weights
+        "neuron", f"{suspect.title} is behind many of the mistakes", evidence, effect, suspect.address, weights=weights
     )

@@ -33,6 +33,8 @@ def floor(sure: np.ndarray, contradicted: np.ndarray) -> Estimate:
     start = np.r_[np.linspace(-6, 2, 33), np.geomspace(2.2, 40, 32)][:, None, None]
     fall = np.r_[0, np.geomspace(0.5, 80, 48)][:, None]
     own = 1 / (1 + np.exp(fall * place - start).reshape(-1, len(bins)))
+    if np.quantile(sure, 0.02) > np.median(sure) / 2:  # no row lies near a boundary, so the model hesitates over none
+        own = own[:1] * 0 + 1e-9
     misses = np.log(1 - own + 1e-12) @ (rows - hits)
     fits = [(np.log(share + (1 - share) * own) @ hits + misses).max() for share in SHARES]
     return Estimate.of(fits + np.log1p(-SHARES) * (rows - hits).sum())

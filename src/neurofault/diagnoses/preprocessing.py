@@ -6,6 +6,7 @@ tested on the held-out rows: the best of many would always show a gain on the ro
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,11 +14,13 @@ from torch import Tensor
 
 from neurofault.base.errors import InputError, listing
 from neurofault.core import Subject
+from neurofault.core.several import SeveralFeed
 from neurofault.diagnoses import candidates
 from neurofault.diagnoses.candidates import Options
 from neurofault.diagnoses.case import LEAST_GAIN, Case, Effect, Proof
 from neurofault.diagnoses.class_order import matching
 from neurofault.diagnoses.variants import OF_DATA, variant
+from neurofault.reading.several import unpacked
 from neurofault.repairs.rebalance import seldom
 
 ROUNDS = 4  # each adds or takes back one option
@@ -69,7 +72,7 @@ class _Race:
         if self.any_order:
             order = matching(y.cpu().numpy(), out.argmax(1).cpu().numpy(), task.count)
             y = subject.network.tensor(order)[y]
-        if task.count > 64:  # only the right class and its strongest rivals matter
+        if task.count > 64 and task.has_classes:  # only the right class and its strongest rivals matter
             out, y = (
                 torch.cat([out.gather(1, y[:, None]), out.scatter(1, y[:, None], -torch.inf).topk(63).values], 1),
                 y * 0,
@@ -96,6 +99,11 @@ class _Race:
 def _entrants(race: _Race, options: Options) -> list[Options]:
     case, subject = race.case, race.subject(options)
     assert subject is not None
+    if isinstance(feed := subject.network.preprocess.feed, SeveralFeed):  # only the main input's options are tried
+        network = replace(subject.network, space=feed.space.main, preprocess=feed.preprocess)
+        main = replace(subject, network=network, data=unpacked(subject.data))
+        scalings = list(candidates.scalings(main, feed.space.main_tensor(race.inputs(subject)), None))
+        return [options, *(options | move for move in (*candidates.arrangements(main), *scalings))]
     # A table's scale is taken from all its rows, held out or not. That reads no label.
     x = (
         subject.tensors(case.rows(np.arange(len(subject)), 20_000))[0]
@@ -141,7 +149,7 @@ def _helps_one_class(race: _Race, without: Options, options: Options) -> bool:
 
 def _changes(subject: Subject, options: Options) -> Options:
     """Those of the options that differ from what the user has."""
-    model, space, x = subject.network.model, subject.network.space, subject.data.x
+    model, space, x = subject.network.model, subject.network.space.main, subject.data.x
     now = {"bounds": (space.low.min(), space.high.max()), "crop": getattr(x, "crop", 1.0)}
     now |= {
         "mean": np.ravel(0 if model.mean is None else model.mean),

@@ -26,6 +26,7 @@ from neurofault.diagnoses import (
     shortcut,
     slices,
     underfit,
+    words,
 )
 from neurofault.diagnoses.case import LEAST_GAIN, Case, NotTested, Proof
 from neurofault.diagnoses.table import CAUSES
@@ -113,7 +114,7 @@ class Diagnoser:
 
     def _shortcut(self, case: Case) -> Case:
         """Marked rows are set aside, or a crop that cuts the mark off would pass for the right preprocessing."""
-        if not (lead := self.run("shortcut", shortcut.test, case)):
+        if not (lead := self.run("shortcut", words.shortcut if _is_text(case) else shortcut.test, case)):
             return case
         self.apart.append(lead.proof)
         return case.without(lead.proof.details["rows"]) if lead.proof.details["split"] == "test" else case
@@ -126,12 +127,12 @@ class Diagnoser:
             self.not_tested["backdoor"] = "the model's answers tell too little; cure it first"
         elif self._has("shortcut"):
             self.not_tested["backdoor"] = f"the shortcut would pass for one; {backdoor.ASK}"
-        elif (passes := backdoor.passes(case.subject)) > self.trigger_passes:
+        elif (passes := (words.passes if _is_text(case) else backdoor.passes)(case.subject)) > self.trigger_passes:
             self.not_tested["backdoor"] = f"it takes about {round(passes, -3):,} queries of this model; {backdoor.ASK}"
         elif not case.subject.network.has_gradients:
             self.not_tested["backdoor"] = "the model gives no gradients"
         else:
-            proofs, self.searched = backdoor.test(case)
+            proofs, self.searched = (words.backdoor if _is_text(case) else backdoor.test)(case)
             return proofs
         return []
 
@@ -221,6 +222,10 @@ class Diagnoser:
         if first.proof.after < best - max(LEAST_GAIN, (1 - NEARLY) * (best - start)):
             return None
         return None if self.run(old.cause, earlier.test, cured(first)) else first
+
+
+def _is_text(case: Case) -> bool:
+    return case.subject.network.space.kind == "text"
 
 
 def cured(lead: Lead) -> Case:

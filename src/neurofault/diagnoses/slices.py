@@ -14,13 +14,16 @@ import numpy as np
 from scipy.special import logit
 from scipy.stats import norm, rankdata
 
-from neurofault.core import Subject
+from neurofault.core import Columns, Subject
+from neurofault.diagnoses import words
 from neurofault.diagnoses.case import P_VALUE, Case, Examples, Proof
 from neurofault.diagnoses.rules import SMALLEST, Binned, Mistakes, Rule
 from neurofault.diagnoses.traits import WORDS
 from neurofault.formats.data import images
+from neurofault.reading.several import unpacked
 
 MOST = 3
+IS = "\0"
 LEAST_ODDS, LEAST_GAP = 2.0, 0.1  # of a mistake, inside against outside. Healthy models have milder slices than this.
 LEAST_SURPRISE = 4  # on the half that chooses. A group with less is not worth one of the tests.
 CHOOSING, FITTED, COLUMNS, AXES = 10_000, 3000, 256, 12  # the most rows, rows, columns and axes that are worked on
@@ -32,17 +35,35 @@ class Group:
     description: str
 
 
+def _cells(x: np.ndarray, columns: Columns | None) -> Iterator[tuple[str, np.ndarray]]:
+    """A table as numbers. Each common category, and being missing, is a column of 0 and 1 with IS in its name."""
+    for place, values in enumerate(x.T.astype(float)):
+        name, missing = str(place if columns is None else columns.names[place]), np.isnan(values)
+        own, name = columns.categories.get(name) if columns else None, f"column {name}" if name.isdecimal() else name
+        if missing.mean() >= SMALLEST:
+            yield f"{name}{IS}missing", missing
+        if own:
+            common = np.flatnonzero(np.bincount(values[~missing].astype(int)) >= SMALLEST * len(x))
+            yield from ((f"{name}{IS}{own[code]}", values == code) for code in common)
+        elif not missing.all():
+            yield name, np.where(missing, np.nanmedian(values), values)
+
+
 def _columns(case: Case) -> dict[str, np.ndarray]:
     """What rules can be made of."""
     subject, found = case.subject, dict(case.survey.traits)
     space, columns = subject.network.space, subject.data.origin.columns
+    space, data, cells = space.main, unpacked(subject.data), {}
     if space.kind == "table" or (space.kind == "array" and len(space.shape) == 1 and space.shape[0] <= COLUMNS):
-        stored = np.asarray(subject.data.x[subject.index]).reshape(len(subject), -1).astype(float)
-        names = list(map(str, range(stored.shape[1]) if columns is None else columns.names))
-        names = [f"column {name}" if name.isdecimal() else name for name in names]
+        found, cells = {}, dict(_cells(np.asarray(data.x[subject.index]).reshape(len(subject), -1), columns))
+    for part in getattr(subject.network.space, "parts", ())[1:]:
+        values = np.asarray(data.origin.inputs[part.name])[subject.index].reshape(len(subject), -1).T[:COLUMNS]
+        cells |= {part.name + f"[{n}]" * (len(values) > 1): one for n, one in enumerate(values)}
+    if cells:
+        stored, names = np.stack(list(cells.values()), 1).astype(float), list(cells)
         wrong = ~subject.evaluation.passed[rows := case.choose[:CHOOSING]]
         telling = abs((wrong - wrong.mean()) @ stored[rows]) / (stored[rows].std(0) + 1e-12)
-        found = {names[n]: stored[:, n] for n in np.sort(np.argsort(-telling)[:COLUMNS])}
+        found |= {names[n]: stored[:, n] for n in np.sort(np.argsort(-telling)[:COLUMNS])}
     if isinstance(subject.data.x, images.Images):
         width, height = np.array([images.stored_size(subject.data.x.files[row]) for row in subject.index]).T
         found |= {"shorter side": np.minimum(width, height), "width over height": width / height}
@@ -56,8 +77,9 @@ def _words(rule: Rule, binned: Binned, names: list[str], noun: str) -> str:
         values = np.unique(binned.values[binned.inside({column: span}), column])
         limit = f"from {low:.12g} to below {high:.12g}"
         limit = f"below {high:.12g}" if np.isinf(low) else f"at least {low:.12g}" if np.isinf(high) else limit
-        parts.append(f"{name} is {f'{values[0]:.12g}' if len(values) == 1 else limit}")
-        kinds += [WORDS[name][int(np.isinf(high))]] if noun != "rows" and np.isinf(high - low) else []
+        said = name.replace(IS, " is " if values[0] else " is not ")
+        parts.append(said if IS in name else f"{name} is {f'{values[0]:.12g}' if len(values) == 1 else limit}")
+        kinds += [WORDS[name][int(np.isinf(high))]] if noun != "rows" and name in WORDS and np.isinf(high - low) else []
     return " ".join([*filter(None, [", ".join(dict.fromkeys(kinds))]), noun, "where", " and ".join(parts)])
 
 
@@ -73,9 +95,11 @@ def _named(subject: Subject, noun: str) -> Iterator[Group]:
             sharing[f"in a folder named {folder}"].append(row)
         for word in dict.fromkeys(re.findall(r"[^\W\d_]{2,}", files[place].name)):
             sharing[f"with {word} in their file name"].append(row)
-    for words, rows in sharing.items():
+    for word, own in words.rows_by_word(subject).items() if subject.network.space.kind == "text" else ():
+        sharing[f"with the word {word!r}"] = own.tolist()
+    for phrase, rows in sharing.items():
         if len(rows) >= SMALLEST * len(subject):
-            yield Group(np.bincount(rows, minlength=len(subject)) > 0, f"{noun} {words}")
+            yield Group(np.bincount(rows, minlength=len(subject)) > 0, f"{noun} {phrase}")
 
 
 def _view(values: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -107,16 +131,19 @@ def _clusters(view: np.ndarray, fitted: np.ndarray, seed: int, start: np.ndarray
     return [member == part for part in range(mixture.n_components if start is None else 1)]
 
 
+def _contrast(name: str, inside: np.ndarray, outside: np.ndarray) -> str:
+    if IS in name:
+        return f"{name.replace(IS, ' is ')} in {inside.mean():.0%} against {outside.mean():.0%} elsewhere"
+    return f"{name} about {np.median(inside):.3g} against {np.median(outside):.3g} elsewhere"
+
+
 def _described(inside: np.ndarray, columns: dict[str, np.ndarray], noun: str) -> str:
     """By the columns that set the cluster apart the most."""
     ranks = {name: rankdata(values) / len(values) for name, values in columns.items()}
     apart = {name: rank[inside].mean() - rank[~inside].mean() for name, rank in ranks.items()}
     names = [name for name in sorted(apart, key=lambda name: -abs(apart[name]))[:2] if abs(apart[name]) >= 0.3]
-    kinds = dict.fromkeys(WORDS[name][int(apart[name] > 0)] for name in names[:1] if noun != "rows")
-    told = [
-        f"{name} about {np.median(columns[name][inside]):.3g} against {np.median(columns[name][~inside]):.3g} elsewhere"
-        for name in names
-    ]
+    kinds = dict.fromkeys(WORDS[name][int(apart[name] > 0)] for name in names[:1] if noun != "rows" and name in WORDS)
+    told = [_contrast(name, columns[name][inside], columns[name][~inside]) for name in names]
     return f"a cluster of {' '.join([*kinds, noun])} " + (
         f"({'; '.join(told)})" if told else "that the model sees as alike"
     )
@@ -167,12 +194,12 @@ def _proof(subject: Subject, group: Group, rows: np.ndarray, held: np.ndarray) -
 
 def test(case: Case) -> list[Proof]:
     subject, columns, survey = case.subject, _columns(case), case.survey
-    noun = {"image": "images", "audio": "recordings"}.get(subject.network.space.kind, "rows")
+    noun = {"image": "images", "audio": "recordings", "text": "texts"}.get(subject.network.space.main.kind, "rows")
     draw, binned = np.random.default_rng(subject.seed), Binned(np.stack(list(columns.values()), 1).astype(float))
     free = np.isin(np.arange(len(subject)), [*case.choose, *case.held])
     choose, fitted = draw.permutation(case.choose)[:CHOOSING], draw.permutation(np.flatnonzero(free))[:FITTED]
     # The last layer is no view: its clusters are the classes and the borders between them, which are always worse.
-    views = [binned.values] + [survey.first, survey.middle] * (noun != "rows")
+    views = [binned.values] + [survey.first, survey.middle] * (noun in ("images", "recordings"))
     views = [_view(values, fitted) for values in views]
     named, found = list(_named(subject, noun)), list[Proof]()
     clusters = [one for view in views for one in _clusters(view, fitted, subject.seed)]
@@ -188,7 +215,7 @@ def test(case: Case) -> list[Proof]:
         grown = [one for view in views for one in _clusters(view, fitted, subject.seed, start & free)]
         cluster = max([*clusters, *grown], key=lambda one: mistakes.of(one[rows]))
         alike = group and (group.inside & cluster).sum() >= 0.8 * (group.inside | cluster).sum()
-        if not group or (mistakes.of(cluster[rows]) > worth and not alike):
+        if not group or (mistakes.of(cluster[rows]) > worth and not alike and noun != "texts"):
             group = Group(cluster, _described(cluster, columns, noun))
         if not _confirmed(subject, group, held):
             break

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Arrays, Batch, Network, Subject, answers, generator_for
+from neurofault.core import Arrays, Batch, Network, Subject, answers, generator_for, parts_of, words_in
 from neurofault.diagnoses.traits import WORDS, traits
 
 WIDTH = 128  # values kept of a layer, so that memory grows with the rows alone
@@ -42,8 +42,12 @@ def _job(network: Network, batch: Batch) -> Arrays:
     x, sizes = network.decode(batch.stored), network.anatomy.sizes
     places = {"first": 0, "middle": len(sizes) // 2, "embedding": len(sizes) - 1}
     read = sorted(set(places.values())) if sizes else []
-    out, values = map(torch.cat, zip(*network.in_batches(len(x), lambda p: network.run(x[p], read=read)), strict=True))
+    both = network.by_rows(x, lambda rows: torch.cat(network.run(rows, read=read), 1))
+    out, values = both.tensor_split([both.shape[1] - sum(sizes[place] for place in read)], 1)
     layers = dict(zip(read, values.split([sizes[place] for place in read], 1), strict=True)) if read else {}
     found = {name: _narrowed(layers.get(place, out).float()) for name, place in places.items()}
-    found |= traits(x, network.space)
+    if network.space.kind == "text":
+        found["length in words"] = torch.tensor([len(words_in(" ".join(parts))) for parts in parts_of(batch.stored)])
+    else:
+        found |= traits(network.space.main_tensor(x), network.space.main)
     return answers(network, out, batch) | {name: one.cpu().numpy().copy() for name, one in found.items()}

@@ -30,6 +30,7 @@ WORDS = {
     "treble in dB": ("muffled", "shrill"),
     "bass in dB": ("thin", "rumbling"),
     "peak over loudness in dB": ("clipped", "peaky"),
+    "length in words": ("short", "long"),
     "mean": ("low", "high"),
     "deviation": ("flat", "spread"),
     "roughness": ("smooth", "rough"),

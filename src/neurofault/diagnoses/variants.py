@@ -11,6 +11,7 @@ from neurofault.reading.fitting import fit
 from neurofault.reading.labels import labels_of
 from neurofault.reading.preprocessing import preprocessing, rearranged
 from neurofault.reading.scale import space_of
+from neurofault.reading.several import unpacked
 
 OF_DATA = ("size", "crop", "resize", "sample_rate")  # the other options are the model's
 
@@ -36,11 +37,17 @@ def variant(subject: Subject, options: Mapping[str, Any]) -> Subject:
     """Raises `InputError` where the model refuses the data in that form. The layers are not looked for again."""
     network, data = subject.network, subject.data
     model = replace(network.model, **{key: value for key, value in options.items() if key not in OF_DATA})
-    space = space_of(data, model.bounds) if "bounds" in options else network.space
-    order = rearranged(model, space, data.origin.columns)
+    space = space_of(unpacked(data), model.bounds) if "bounds" in options else network.space.main
+    order = None if network.preprocess.transform else rearranged(model, space, data.origin.columns)
     arranged = network.preprocess.shape or space.shape
-    if options.keys() & OF_DATA or arranged != (space.shape if order is None else order.shape):
-        reading, data = fit(model, _decoded(data, options), network.device)
+    if options.keys() <= {"classes"}:
+        network = replace(network, model=model)
+    elif (
+        options.keys() & OF_DATA
+        or network.preprocess.feed
+        or arranged != (space.shape if order is None else order.shape)
+    ):
+        reading, data = fit(model, _decoded(unpacked(data), options), network.device)
         network = replace(network, **{item.name: getattr(reading, item.name) for item in fields(Reading)})
     else:
         steps = preprocessing(model, space, order, network.preprocess.layout, network.device)

@@ -4,15 +4,16 @@ Where the two differ a little, such inputs lie between their boundaries. So each
 boundary, with steps that shrink and turn back whenever the first model's is crossed too.
 """
 
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Network, Subject, cut, margin, per_row
+from neurofault.core import Arrays, Network, Subject, cut, margin, per_row
+from neurofault.generators import words
 from neurofault.generators.driver import FAILURE_KEYS, Found
-from neurofault.generators.judge import Budget, Search
+from neurofault.generators.judge import Budget, Search, failing
 
 STEPS, SEEDS, WORK = 24, 100, 2e12  # the last in multiply-adds
 LEAD = 0.05  # of log odds, that each model must be sure by. Less would find inputs that rounding alone divides.
@@ -60,17 +61,23 @@ def _shard(
     return theirs.verdict() | {"queries": (ours.spent + theirs.spent).cpu().numpy()}
 
 
+def _text_shard(first: Network, second: Network, subject: Subject, budget: Budget, rows: np.ndarray) -> Arrays:
+    """The second model's failures, where the first withstands them."""
+    found = words.job(True, replace(budget, queries=3 * STEPS), False, second, subject.batch(rows))
+    kept = np.zeros(0, bool)
+    if len(found["x"]):
+        kept = (failing(first, first.logits(first.decode(found["x"])), first.tensor(found["y"])) < 0).cpu().numpy()
+    return {key: found[key][kept] for key in FAILURE_KEYS} | {"queries": found["seed_queries"]}
+
+
 def disagreements(first: Subject, second: Subject, budget: Budget, seeds: int | None) -> Found:
     """The seeds are rows that both get right."""
     cost = first.network.anatomy.cost + second.network.anatomy.cost
     both = np.flatnonzero(first.evaluation.passed & second.evaluation.passed)
     rows = first.spread(both, seeds or int(np.clip(WORK / (3 * STEPS * cost), 2, SEEDS))) if len(both) else both
-    parts = list(
-        map(
-            partial(_shard, first.network, second.network, second, budget),
-            cut(rows, first.network, 3 * STEPS) or [rows],
-        )
-    )
+    search, passes = (_text_shard, 2) if first.network.space.kind == "text" else (_shard, 3 * STEPS)
+    shards = cut(rows, first.network, passes) or [rows]
+    parts = [search(first.network, second.network, second, budget, shard) for shard in shards]
     joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     failures = {key: joined[key] for key in FAILURE_KEYS}
     return Found(

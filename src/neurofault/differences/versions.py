@@ -19,11 +19,12 @@ FLOOR = 0.01  # added to probabilities before their logarithm, so that classes f
 class Version:
     subject: Subject
     name: str
+    first: int = 0  # the row that is traced
 
     @cached_property
     def trace(self) -> Trace:
         network = self.subject.network
-        return cast(Torch, network.backend).trace(self.row(0), network.model.origin.layer_names)
+        return cast(Torch, network.backend).trace(self.row(self.first), network.model.origin.layer_names)
 
     @property
     def steps(self) -> list[Step]:

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Subject, cut, margin, turns
+from neurofault.core import Arrays, Subject, cut, margin, parts_of, turns
 from neurofault.diagnoses.case import Proof
+from neurofault.exhibits.texts import BETWEEN, excerpts, shortened
 from neurofault.exhibits.thumbnails import COLUMNS, Thumbnails
 from neurofault.generators.driver import Found
-from neurofault.localizers.ranking import Ranking, numbers
+from neurofault.localizers.ranking import Ranking
 
 BUDGET = 1e11  # multiply-adds for each extra pass of the model
 MATRIX, CONFUSIONS, NEURONS, CELLS, POINTS = 16, 6, 6, 64, 200
@@ -23,8 +24,9 @@ def collect(
 ) -> Arrays:
     network, columns, thumbnails = subject.network, subject.data.origin.columns, _thumbnails(subject)
     found: Json = {"form": thumbnails.form, "regression": not network.task.has_classes, "names": _names(subject)}
+    found["multi_label"] = network.model.multi_label
     found |= {"small": thumbnails.small, "sample_rate": thumbnails.rate}
-    found |= {"clip_seconds": max(network.space.shape) / thumbnails.sample_rate}
+    found |= {"clip_seconds": max(network.space.main.shape) / thumbnails.sample_rate}
     if thumbnails.form == "columns":
         found["column_names"] = [f"[{n}]" for n in range(thumbnails.shape[0])] if columns is None else columns.names
     found |= _accuracy(subject, thumbnails) | _examples(subject, proofs)
@@ -46,7 +48,7 @@ def collect(
 
 
 def _thumbnails(subject: Subject) -> Thumbnails:
-    return Thumbnails.of(subject.network.space, subject.network.preprocess.layout.shape, subject.data.sample_rate)
+    return Thumbnails.of(subject.network.space.main, subject.network.preprocess.layout.shape, subject.data.sample_rate)
 
 
 def _examples(subject: Subject, proofs: Sequence[Proof]) -> Json:
@@ -99,14 +101,41 @@ def _shown(
     }
     found |= {"passed": evaluation.passed, **{key: value for key, value in batch.columns.items() if key == "file"}}
     stored, whole = batch.stored if changed is None else changed[rows], whole or subject
-    if thumbnails.form == "columns":  # a row is told by its most unusual values
-        usual = whole.batch(np.arange(min(len(whole), 256))).stored.reshape(-1, *thumbnails.shape).astype(float)
-        flat = stored.reshape(len(rows), -1)
-        odd = np.argsort(-abs(flat - usual.mean(0)) / (usual.std(0) + 1e-12), kind="stable")[:, :3]
-        found |= {"columns": odd, "values": np.take_along_axis(flat, odd, 1)}
+    space = subject.network.space
+    stored = space.main_of(stored)
+    if thumbnails.form == "text":
+        found["text"] = [shortened(BETWEEN.join(parts)) for parts in parts_of(stored)]
+    elif thumbnails.form == "columns":  # a row is told by its most unusual values
+        usual = space.main_of(whole.batch(np.arange(min(len(whole), 256))).stored).reshape(-1, *thumbnails.shape)
+        flat, known = stored.reshape(len(rows), -1), np.ma.masked_invalid(usual.astype(float))
+        oddness = np.nan_to_num(abs(flat - known.mean(0).filled(0)) / (known.std(0).filled(0) + 1e-12), nan=2)
+        if columns := subject.data.origin.columns:  # a category is as unusual as it is rare, unless nearly all are
+            rarity = np.sqrt(len(usual) / ((usual == flat[:, None]).sum(1) + 1) - 0.99)
+            few = [len(columns.categories.get(name, ())) <= len(usual) / 4 for name in columns.names]
+            oddness = np.where(columns.categorical, rarity.clip(max=3) * few, oddness)
+        odd = np.argsort(-oddness, kind="stable")[:, :3]
+        found |= {"columns": odd, "values": _cells(subject, flat, odd)}
     else:
         found |= thumbnails.inputs(stored)
     return {f"{group}_{key}": value for key, value in found.items()}
+
+
+def _cells(subject: Subject, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Some values of each row. Where a table has categories or missing values, all are text."""
+    columns, values = subject.data.origin.columns, np.take_along_axis(rows, places, 1)
+    if not (columns and (columns.categories or subject.network.space.gaps)):
+        return values
+    return np.array(
+        [
+            [
+                (columns.cell(n, value) or "missing")[:100]
+                if columns.categorical[n] or value != value
+                else f"{value:.7g}"
+                for n, value in zip(*row, strict=True)
+            ]
+            for row in zip(places, values, strict=True)
+        ]
+    )
 
 
 def _accuracy(subject: Subject, thumbnails: Thumbnails) -> Json:
@@ -135,7 +164,10 @@ def _accuracy(subject: Subject, thumbnails: Thumbnails) -> Json:
         "confusion_kinds": len(pairs),
         "mistake_of": np.repeat(np.arange(len(examples)), list(map(len, examples))),
     } | _shown(subject, thumbnails, "mistake", np.concatenate([wrong[:0], *examples]))
-    if subject.y.ndim > 1:  # targets that are numbers can be plotted against the answers
+    if subject.network.model.multi_label:
+        true, given = subject.y > 0, evaluation.answer > 0
+        found["label_counts"] = np.stack([(true & given).sum(0), (true & ~given).sum(0), (~true & given).sum(0)], 1)
+    elif subject.y.ndim > 1:  # targets that are numbers can be plotted against the answers
         found["fit"] = np.stack([subject.y[:500, 0], evaluation.answer[:500, 0]], 1)
     return found
 
@@ -153,7 +185,7 @@ def _map(subject: Subject, ranking: Ranking) -> Json:
 
 def _exciting(subject: Subject, thumbnails: Thumbnails, ranking: Ranking) -> Json:
     network, anatomy = subject.network, subject.network.anatomy
-    best_ranked = numbers(anatomy, ranking.neurons[:NEURONS])
+    best_ranked = [anatomy.number(one.layer, one.index) for one in ranking.neurons[:NEURONS]]
     places = np.unique(anatomy.depth[best_ranked]).tolist()
     own = np.searchsorted(np.flatnonzero(np.isin(anatomy.depth, places)), best_ranked)
     rows = np.arange(min(len(subject), _affordable(subject, 5000)))
@@ -188,11 +220,16 @@ def _gallery(subject: Subject, thumbnails: Thumbnails, failures: Arrays) -> Json
     rows, stored, predicted = (failures[key][chosen] for key in ("source", "x", "predicted"))
     seeds, classes = subject.batch(rows).stored, subject.evaluation.label[rows]
     if predicted.ndim > 1:  # the gallery files numbers by whether they are too high or too low
-        classes = subject.network.task.scores(torch.tensor(predicted), torch.tensor(subject.y[rows]))[0].argmax(1)
+        out = torch.tensor(predicted - 0.5 * subject.network.model.multi_label)
+        classes = subject.network.task.scores(out, torch.tensor(subject.y[rows]))[0].argmax(1)
     found: Json = {"answer": _texts(subject, predicted), "class": classes, "distance": failures["distance"][chosen]}
     if thumbnails.form == "columns":
         found |= _changed_columns(subject, rows, seeds, stored)
+    elif thumbnails.form == "text":
+        pairs = zip(*(map(BETWEEN.join, parts_of(one)) for one in (seeds, stored)), strict=True)
+        found["before"], found["text"] = zip(*(excerpts(*pair) for pair in pairs), strict=True)
     else:
+        seeds, stored = map(subject.network.space.main_of, (seeds, stored))
         found |= thumbnails.inputs(stored) | {"change": thumbnails.changes(seeds, stored)}
     return {f"failure_{key}": value for key, value in found.items()} | _shown(subject, thumbnails, "seed", rows)
 
@@ -202,14 +239,14 @@ def _changed_columns(subject: Subject, rows: np.ndarray, seeds: np.ndarray, stor
     network, shape = subject.network, seeds.shape[1:]
     moved = abs(network.space.change(seeds, stored)).reshape(len(rows), -1)
     seeds, stored = seeds.reshape(moved.shape), stored.reshape(moved.shape)
-    orders = np.argsort(-moved, kind="stable")[:, :COLUMNS]
+    orders = np.argsort(-moved, kind="stable")[:, : min(COLUMNS, math.prod(network.space.main.shape))]
     for row, seed, failure, order in zip(rows, seeds, stored, orders, strict=True):
         undone = np.tile(failure, (len(order), 1))
         undone[np.arange(len(order)), order] = seed[order]
         out = network.logits(network.decode(undone.reshape(-1, *shape)))
         wrongness = margin(*network.task.scores(out, network.tensor(subject.y[[row] * len(order)]))).cpu().numpy()
-        order[:] = order[np.lexsort((wrongness, seed[order] == failure[order]))]
-    before, after = (np.take_along_axis(values, orders, 1) for values in (seeds, stored))
+        order[:] = order[np.lexsort((wrongness, (seed == failure)[order] | np.isnan(seed[order])))]
+    before, after = (_cells(subject, values, orders) for values in (seeds, stored))
     return {"columns": orders, "before": before, "values": after, "changed": (moved > 0).sum(1)}
 
 

@@ -19,7 +19,7 @@ class Thumbnails:
     """Every method takes a batch in the data's own layout and dtype."""
 
     space: Space
-    form: str  # image, audio, columns, line or grid
+    form: str  # image, audio, text, columns, line or grid
     shape: tuple[int, ...]  # of one input, as it is drawn
     sample_rate: int
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from neurofault.base.errors import InputError, counted, reading
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Data, Files, Subject, checksums
+from neurofault.core import Arrays, Data, Files, Subject, checksums, is_text
 from neurofault.gate.conditions import LISTED
 from neurofault.generators.driver import Found
 from neurofault.runs import folder
@@ -32,6 +32,7 @@ def record(subject: Subject, found: Found) -> Arrays:
 def _means(data: Data) -> np.ndarray:
     """Of the first inputs. They are all that a run without `checksums` kept of its data."""
     stored = np.asarray(data.x[np.arange(min(len(data), 16))])
+    stored = np.zeros(len(stored)) if is_text(data) else stored
     return stored.reshape(len(stored), -1).mean(1, dtype=np.float64)
 
 

@@ -18,7 +18,7 @@ def suspicious(subject: Subject, settings: DeepFault) -> np.ndarray:
     """The suspicious neurons of each class, (classes, k). A class with no failures has none, and its row is -1."""
     anatomy, classes = subject.network.anatomy, subject.network.task.count
     if settings.neurons:
-        return np.tile(numbers(anatomy, settings.neurons), (classes, 1))
+        return np.tile([one for n in numbers(anatomy, settings.neurons) for one in anatomy.members(n)], (classes, 1))
     present = np.unique(subject.y)
     plan = np.full((classes, min(settings.top, anatomy.neurons)), -1)
     by_class = spectra(subject, [Focus(int(label)) for label in present], settings.threshold)

@@ -10,9 +10,10 @@ import torch
 from neurofault.base.errors import InputError, counted
 from neurofault.base.options import at_least
 from neurofault.base.statistics import ratio
-from neurofault.core import Arrays, Batch, Network, Subject, cut
-from neurofault.generators import noise
-from neurofault.generators.judge import Budget, Generator, Search
+from neurofault.core import Arrays, Batch, Job, Network, Subject, cut
+from neurofault.generators import categories, noise, words
+from neurofault.generators.categories import Distances
+from neurofault.generators.judge import Budget, Search
 from neurofault.generators.shrink import shrink
 from neurofault.generators.table import GeneratorMethod, Prepared
 
@@ -64,8 +65,9 @@ def prepare(subject: Subject, method: GeneratorMethod) -> Prepared:
         subject.network.task.require_classes(f"The generator {method.name}")
     if space.kind not in method.kinds:
         raise InputError(
-            f"The generator {method.name} changes {' and '.join(method.kinds)} data, and this is {space.kind} data "
-            f"of shape {space.shape}. Use rivals."
+            f"The generator {method.name} changes {' and '.join(method.kinds)} data, and this is {space.kind} data"
+            + f" of shape {space.shape}" * (space.kind != "text")
+            + ". Use rivals."
         )
     return method.prepare(subject)
 
@@ -77,8 +79,8 @@ def seeds_for(subject: Subject, generator: Prepared, count: int | None, only_cla
     return (rows if generator.classes is None else rows[np.isin(subject.y[rows], generator.classes)])[:count]
 
 
-def _job(generator: Generator, budget: Budget, finals: bool, goes_on: bool, network: Network, seeds: Batch) -> Arrays:
-    search = Search(network, seeds, budget)
+def _job(prepared: Prepared, budget: Budget, finals: bool, apart: Distances, network: Network, seeds: Batch) -> Arrays:
+    search, generator, goes_on = Search(network, seeds, budget), prepared.search, prepared.method.goes_on
     final = search.ball.storable(search.project(search.everyone, generator(search)))
     fixed = ~(search.ball.high - search.ball.low).flatten(1).any(1)
     flat = (search.steepest == 0) & ~search.known[0].any(1) & ~fixed
@@ -86,6 +88,8 @@ def _job(generator: Generator, budget: Budget, finals: bool, goes_on: bool, netw
         noise.scatter(search, who, budget.queries - int(search.spent[who].max()) if budget.queries else noise.QUERIES)
     if budget.shrink:
         shrink(search)
+    exchanges = categories.exchanged(search, final, apart) if apart else {}
+    fixed &= not apart
     seen = search.look(search.everyone, final)
     per_seed = search.extras | {
         "queries": search.spent,
@@ -97,22 +101,25 @@ def _job(generator: Generator, budget: Budget, finals: bool, goes_on: bool, netw
         "correct": (seen.scores.argmax(1) == search.label) & (seen.failing < 0),
         **{name: final.flatten(1).norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
     }
-    found = search.verdict() | {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
+    found = search.verdict()
+    if exchanges:
+        order = np.argsort(np.concatenate([found["source"], exchanges["source"]]), kind="stable")
+        found = {key: np.concatenate([found[key], exchanges[key]])[order] for key in found}
+    found |= {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
     return found | {"seed_final": network.space.encode(seeds.stored, final)} if finals else found
 
 
 def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray, *, finals: bool = False) -> Found:
     """`finals` keeps each seed's final input, failing or not, as `per_seed["final"]`."""
     network, method = subject.network, generator.method
-    parts = list(
-        subject.map(
-            method.name.rpartition(":")[2],
-            partial(_job, generator.search, budget, finals, method.goes_on),
-            cut(rows, network, *method.load),
-        )
-    )
+    text, nobody = network.space.kind == "text", Batch(rows[:0], {"x": network.sample[:0]}, subject.y[:0])
+    job: Job = partial(_job, generator, budget, finals, categories.distances(subject))
+    shards = cut(rows, network, *method.load)
+    if text:  # a seed asks for few rows at a time, so a shard needs many to fill a batch
+        job, shards = partial(words.job, method.needs_gradients, budget, finals), cut(rows, network, 2)
+    parts = list(subject.map(method.name.rpartition(":")[2], job, shards))
     if not parts:
-        parts = [Search(network, Batch(rows, {"x": network.sample[:0]}, subject.y[:0]), Budget()).verdict()]
+        parts = [job(network, nobody) if text else Search(network, nobody, Budget()).verdict()]
     joined = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     beyond = joined["beyond"]
     failures = {key: joined[key][~beyond] if beyond.any() else joined[key] for key in FAILURE_KEYS}
@@ -149,7 +156,9 @@ def _notes(network: Network, method: GeneratorMethod, found: Found) -> Iterator[
         yield (
             "The model rounds some values, which gives them no gradient, so the search took gradients straight through."
         )
-    if fixed := int(found.total("fixed")):
+    if (fixed := int(found.total("fixed"))) and space.kind == "text":
+        yield f"{fixed:,} of {seeds:,} seeds have no word that may be edited."
+    elif fixed:
         yield (
             f"Nothing in {fixed:,} of {seeds:,} seeds can change within a distance of {distance:g}. Give a "
             "larger --distance."

@@ -22,7 +22,7 @@ class Budget(Settings):
     """What every generator is held to."""
 
     distance: float = option(0.1, "", least=0)
-    norm: str = option("linf", "", choices=("linf", "l2"))
+    norm: str = option("linf", "", choices=("linf", "l2", "words"))
     queries: int | None = option(None, "", least=1)  # per seed
     shrink: bool = False
     seed: int = 0
@@ -140,15 +140,9 @@ class Search:
 
         parts = network.in_batches(len(x), batch)
         out, values, slope = parts[0] if len(parts) == 1 else (torch.cat(each) for each in zip(*parts, strict=True))
-        return Response(network.task.scores(out, y)[0], network.task.loss(out, y), values, slope, self._failing(out, y))
-
-    def _failing(self, out: Tensor, y: Tensor) -> Tensor:
-        """A failure must lead by more than another batch size or device could change."""
-        scores, label = self.network.task.scores(out, y)
-        best, classes = scores.topk(2, 1)
-        rounding = max(5e-5, 4 * torch.finfo(self.network.backend.dtype).eps)
-        clear = best[:, 0] - best[:, 1] > self.network.task.magnitude(out) * rounding
-        return classes[:, 0].where(clear & (classes[:, 0] != label), -1).where(self.network.task.answered(out), label)
+        return Response(
+            network.task.scores(out, y)[0], network.task.loss(out, y), values, slope, failing(network, out, y)
+        )
 
     def _keep(self, who: Tensor, change: Tensor, failing: Tensor, beyond: Tensor) -> None:
         failed = failing >= 0
@@ -173,18 +167,27 @@ class Search:
         stored, distance = self.ball.store(who, change)
         none = self.x.new_zeros(0, network.task.width)
         out = network.logits(network.decode(stored), self.weights) if len(who) else network.task.outputs(none)
-        failing = self._failing(out, self.y[who])
-        order = _first_of_each(beyond, who, failing)
-        order = order[failing[order] >= 0]
+        wrong = failing(network, out, self.y[who])
+        order = _first_of_each(beyond, who, wrong)
+        order = order[wrong[order] >= 0]
         keep, seeds = order.cpu().numpy(), who[order].cpu().numpy()
         return {
             "x": stored[keep],
             "y": self.seeds.y[seeds],
-            "predicted": network.task.answer(out, failing)[order].cpu().numpy(),
+            "predicted": network.task.answer(out, wrong)[order].cpu().numpy(),
             "source": self.seeds.rows[seeds],
             "distance": distance[keep],
             "beyond": beyond[order].cpu().numpy().astype(bool),
         }
+
+
+def failing(network: Network, out: Tensor, y: Tensor) -> Tensor:
+    """As `Response.failing`. A failure must lead by more than another batch size or device could change."""
+    scores, label = network.task.scores(out, y)
+    best, classes = scores.topk(2, 1)
+    rounding = max(5e-5, 4 * torch.finfo(network.backend.dtype).eps)
+    clear = best[:, 0] - best[:, 1] > network.task.magnitude(out) * rounding
+    return classes[:, 0].where(clear & (classes[:, 0] != label), -1).where(network.task.answered(out), label)
 
 
 def _first_of_each(*keys: Tensor) -> Tensor:

@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from neurofault.generators.judge import Generator
 
 CRITERIA = ("nc", "kmnc", "nbc", "snac", "tknc", "tknp")
+ANY = ("image", "audio", "table", "array", "text")
 _ITERATIONS = "iterations per seed (default: 20, or as many as --queries allows)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratorMethod(Method):
-    kinds: ClassVar[tuple[str, ...]] = ("image", "audio", "table", "array")
+    kinds: ClassVar[tuple[str, ...]] = ANY[:-1]
     needs_classes: ClassVar[bool] = False
     goes_on: ClassVar[bool] = True  # with random changes, around a seed whose every gradient was 0
     needs_gradients: ClassVar[bool] = True
@@ -52,6 +53,7 @@ class Rivals(GeneratorMethod):
     needs = "gradients"
     costs = "50 to 400 queries a seed"
     choose_for = "finding the most failures in the least time"
+    kinds = ANY
 
     rivals: int = option(9, "how many of the likeliest wrong classes to try for each seed", least=1)
     steps: int = option(40, "the most steps of one search", least=1)
@@ -200,6 +202,7 @@ class Noise(GeneratorMethod):
     costs = "--queries a seed, 2,000 by default"
     choose_for = "a baseline for every other; models without gradients"
     needs_gradients = False
+    kinds = ANY
 
     @property
     def load(self) -> tuple[int, int]:

@@ -263,7 +263,7 @@ def _descend(
         for step, order in enumerate(track(orders, "training", epochs * steps)):
             x, y = batch(order)
             loss = nn.functional.cross_entropy(
-                call(module, preprocess(_jitter(network, x) if photos else x), images), y
+                call(module, preprocess(_jitter(network, x) if photos else x), None, images), y
             )
             if not math.isfinite(loss.item()):
                 raise InputError(f"The loss became {loss.item()} in epoch {step // steps + 1}. Give a lower --rate.")

@@ -31,11 +31,13 @@ class Metric:
 
     def apply(self, slot: int, steps: Tensor) -> Tensor:
         """(neurons, entries). The map is symmetric, so it serves for gradients too."""
-        return (steps @ self.whitening if slot == 0 and self.whitening is not None else steps) * self.units[slot]
+        if slot == 0 and self.whitening is not None:  # an attention head's row holds those of all its neurons
+            steps = (steps.reshape(-1, len(self.whitening)) @ self.whitening).view(steps.shape)
+        return steps * self.units[slot]
 
 
-def metrics(network: Network, x: Tensor, places: Collection[int], damping: float = DAMPING) -> dict[int, Metric]:
-    """Of the given layers, from their inputs on `x`."""
+def metrics(network: Network, x: Tensor, places: Collection[int], damping: float | None = DAMPING) -> dict[int, Metric]:
+    """Of the given layers, from their inputs on `x`. Without `damping`, none is whitened."""
     layers = network.anatomy.layers
     samples: dict[int, list[Tensor]] = {place: [] for place in places}
     wanted = math.ceil(PATCHES * min(network.batch_size / len(x), 1))
@@ -63,15 +65,16 @@ def _patches(layer: Layer, call: ops.Operands, count: int) -> Tensor:
     return x[tuple(places)].flatten(1)
 
 
-def _metric(network: Network, layer: Layer, patches: Tensor, damping: float) -> Metric:
+def _metric(network: Network, layer: Layer, patches: Tensor, damping: float | None) -> Metric:
     rows = [slot.rows(network.parameters[slot.parameter]).float() for slot in layer.slots]
     power, whitening = float(patches.square().mean().clamp_min(1e-20)), None
     strength = rows[0].norm(dim=1) * power**0.5
     if layer.kind in ("dense", "convolution") and patches.shape[1] == rows[0].shape[1] <= WIDEST:
-        moment = patches.T @ patches / len(patches)
-        variances, axes = torch.linalg.eigh(moment / power + damping * len(moment) * torch.eye(len(moment)).to(moment))
-        whitening = axes * variances.rsqrt() @ axes.T
         strength = (patches @ rows[0].T).square().mean(0).sqrt()
+        if damping is not None:
+            moment = patches.T @ patches / len(patches) / power
+            variances, axes = torch.linalg.eigh(moment + damping * len(moment) * torch.eye(len(moment)).to(moment))
+            whitening = axes * variances.rsqrt() @ axes.T
     typical = float(strength.median()) or float(strength.max()) or 1.0
     scales = [
         float(part.abs().median()) or 1.0 for slot, part in zip(layer.slots, rows, strict=True) if slot.role == "scale"
@@ -94,31 +97,32 @@ def entries(network: Network, layer: Layer, indices: Sequence[int]) -> list[tupl
 
 
 class Edit:
-    """Changes to some neurons of one layer: `offsets` has one (neurons, entries) tensor per slot."""
+    """Changes to some neurons, or some attention heads, of one layer. `offsets` has a row for each, in every slot."""
 
-    def __init__(self, network: Network, place: int, indices: Sequence[int], metric: Metric) -> None:
-        self.network, self.place, self.indices, self.metric = network, place, list(indices), metric
-        self.layer = network.anatomy.layers[place]
+    def __init__(self, network: Network, numbers: Sequence[int], metric: Metric) -> None:
+        self.network, self.numbers, self.metric = network, list(map(int, numbers)), metric
+        self.place, self.of_heads = network.anatomy.place(numbers[0]), numbers[0] >= network.anatomy.neurons
+        self.layer, start = network.anatomy.layers[self.place], network.anatomy.starts[self.place]
         self.names = list(dict.fromkeys(slot.parameter for slot in self.layer.slots))
-        self.entries = entries(network, self.layer, indices)
+        indices = [member - start for number in numbers for member in network.anatomy.members(number)]
+        self.entries = [
+            (where.reshape(len(numbers), -1), inside[:: len(indices) // len(numbers)])
+            for where, inside in entries(network, self.layer, indices)
+        ]
         self.original = [
             network.parameters[slot.parameter].flatten()[where].float()
             for slot, (where, _) in zip(self.layer.slots, self.entries, strict=True)
         ]
         self.offsets = [torch.zeros_like(part) for part in self.original]
 
-    @property
-    def numbers(self) -> list[int]:
-        return [int(self.network.anatomy.starts[self.place]) + index for index in self.indices]
-
     def subset(self, rows: Sequence[int]) -> Edit:
-        chosen = Edit(self.network, self.place, [self.indices[row] for row in rows], self.metric)
+        chosen = Edit(self.network, [self.numbers[row] for row in rows], self.metric)
         chosen.offsets = [offset[list(rows)] for offset in self.offsets]
         return chosen
 
     def apart(self, offsets: list[Tensor]) -> dict[str, Tensor]:
         """One version of each parameter per neuron, stacked, in which that neuron alone is changed."""
-        count = len(self.indices)
+        count = len(self.numbers)
         flat = {name: self.network.parameters[name].float().flatten().expand(count, -1) for name in self.names}
         for slot, (where, inside), offset in zip(self.layer.slots, self.entries, offsets, strict=True):
             flat[slot.parameter] = flat[slot.parameter].scatter_add(1, where, offset * inside)
@@ -137,11 +141,9 @@ class Edit:
         """Offsets to start a refit from. Gradient steps are short, so the long moves are tried outright."""
         roles, zero = [slot.role for slot in self.layer.slots], [torch.zeros_like(part) for part in self.original]
         found = [zero]
-        for factor in (0.0, -1.0, 0.3, 0.12):
-            found.append(
-                [(factor - 1) * part * (role == "weight") for role, part in zip(roles, self.original, strict=True)]
-            )
-        if len(roles) > 1 and roles[-1] in ("bias", "shift"):
+        scaled = [part * (role == "weight" or self.of_heads) for role, part in zip(roles, self.original, strict=True)]
+        found += [[(factor - 1) * part for part in scaled] for factor in (0.0, -1.0, 0.3, 0.12)]
+        if roles[-1] in ("bias", "shift") and len(roles) > 1 and not self.of_heads:
             found.append([*zero[:-1], -self.original[-1]])
             found.append([-part * (role != "scale") for role, part in zip(roles, self.original, strict=True)])
         return found

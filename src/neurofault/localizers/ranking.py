@@ -52,16 +52,28 @@ class Focus:
 
 @dataclass(frozen=True)
 class Neuron:
-    """`evidence` is a sentence for people, and `measures` holds the numbers behind it."""
+    """`evidence` is a sentence for people, and `measures` holds the numbers behind it.
+
+    With `head`, it is the attention head of that number, whose values are made by the neurons from `index` on.
+    """
 
     layer: str
     index: int
     score: float
     evidence: str = ""
     measures: Mapping[str, float] = field(default_factory=dict)
+    head: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.layer}[{self.index}]"
+        return f"{self.layer}[{self.index}]" if self.head is None else f"head {self.head} of {self.layer}"
+
+    @property
+    def title(self) -> str:
+        return f"{'Neuron' if self.head is None else 'Attention'} {self}"
+
+    @property
+    def address(self) -> Json:
+        return {"layer": self.layer, "index": self.index} | ({} if self.head is None else {"head": self.head})
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -74,12 +86,13 @@ class Ranking(Result):
     scores: np.ndarray | None = None  # of all neurons; NaN for those that the method did not score
 
     def _fields(self) -> Json:
-        suspect = self.suspect and {"layer": self.suspect.layer, "index": self.suspect.index}
+        suspect = self.suspect and self.suspect.address
         return {"neurons": self.summary().rows, "suspect": suspect, "verdict": self.verdict}
 
     def summary(self) -> Summary:
+        heads = any(n.head is not None for n in self.neurons)
         rows = [
-            {"layer": n.layer, "index": n.index, "score": n.score, **n.measures, "evidence": n.evidence}
+            n.address | ({"head": n.head} if heads else {}) | {"score": n.score, **n.measures, "evidence": n.evidence}
             for n in self.neurons
         ]
         return Summary([self.verdict], rows, "score", {str(neuron): neuron.score for neuron in self.neurons})
@@ -88,12 +101,13 @@ class Ranking(Result):
 def numbers(anatomy: Anatomy, neurons: Ranking | Sequence[Any]) -> list[int]:
     """The numbers of neurons that a user gave as a ranking, as `Neuron` objects or as (layer, index) pairs."""
     listed = neurons.neurons if isinstance(neurons, Ranking) else neurons
-    return [anatomy.number(*((n.layer, n.index) if isinstance(n, Neuron) else n)) for n in listed]
+    return [anatomy.number(*((n.layer, n.index, n.head is not None) if isinstance(n, Neuron) else n)) for n in listed]
 
 
 def neuron(anatomy: Anatomy, number: int, score: float, evidence: str, **measures: float) -> Neuron:
     layer, index = anatomy.locate(number)
-    return Neuron(layer.name, index, float(score), evidence, measures)
+    head = anatomy.attention[number - anatomy.neurons].number if number >= anatomy.neurons else None
+    return Neuron(layer.name, index, float(score), evidence, measures, head)
 
 
 def nothing_to_rank(subject: Subject, focus: Focus, passes: np.ndarray) -> Ranking | None:

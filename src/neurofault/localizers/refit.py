@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from neurofault.base.errors import InputError
 from neurofault.base.progress import track
 from neurofault.base.statistics import ratio, sign_test
 from neurofault.core import Network, Subject
-from neurofault.localizers import screen
-from neurofault.localizers.edits import Edit, metrics
+from neurofault.localizers import screen, silencing
+from neurofault.localizers.edits import DAMPING, Edit, Metric, metrics
 from neurofault.localizers.ranking import Focus, Ranking, neuron, nothing_to_rank
 from neurofault.localizers.sampling import Sample, draw, split, weighted
 from neurofault.localizers.table import Refit
@@ -26,6 +27,7 @@ GAIN, NATS = 0.2, 20  # with few failures a sign test cannot decide, but labels 
 # Sound neurons can make up for much of a broken one's harm, so up to this share is taken off the gain of a neuron
 # that looks like the others in its layer.
 DISCOUNT = 0.25
+LEAN = 5e8  # multiply-adds per input, above which a transformer's candidates are tried by silencing
 
 
 @dataclass(frozen=True)
@@ -79,44 +81,85 @@ class Sizes:
 
 
 def trials(subject: Subject, focus: Focus, fit: np.ndarray, held: np.ndarray, top: int, effort: float) -> list[Trial]:
-    """The `top` best neurons, refitted on the rows `fit` and ranked on the rows `held`.
+    """The `top` best neurons and attention heads, refitted on the rows `fit` and ranked on the rows `held`.
 
-    All candidates get a short refit, and the most promising a longer one.
+    All candidates get a short trial, and the most promising a longer refit. In a large transformer, they are silenced.
     """
     network, rng = subject.network, np.random.default_rng(subject.seed)
     sizes = Sizes.of(network.anatomy.cost, effort)
-    wide, judged = draw(subject, focus, fit, 4 * sizes.rows, rng), draw(subject, focus, held, 2 * sizes.rows, rng)
-    typical = weighted(subject, rng.permutation(fit)[: 4 * sizes.rows])
-    edits, prior = _screened(network, wide, typical, max(sizes.candidates, top))
+    size = (2 if (lean := _is_lean(network)) else 4) * sizes.rows
+    wide, judged = draw(subject, focus, fit, size, rng), draw(subject, focus, held, 2 * sizes.rows, rng)
+    typical = weighted(subject, rng.permutation(fit)[:size])
+    count = max(sizes.candidates * (2 if lean else 1), top)
+    numbers, measured, prior = _screened(network, wide, typical, count, lean)
     prior = prior if focus.label is None else np.ones_like(prior)  # a healthy neuron may be best for one confusion
-    first = draw(subject, focus, fit, sizes.rows, rng)
-    for edit in track(edits, "trial refits"):
-        trial = Trials(edit, first)
-        trial.start()
-        trial.fit(sizes.steps, 0.25)
-    losses = torch.cat([Trials(edit, judged).loss(edit.offsets) for edit in edits])
-    before = sum(part.loss(network, network.logits(part.x)) for part in judged.batches(network.batch_size))
-    numbers = np.concatenate([edit.numbers for edit in edits])
-    order = numbers[np.argsort((losses - before).cpu().numpy() * prior[numbers], kind="stable")]
-    leaders, others = _only(edits, order[: sizes.leaders]), _only(edits, order[sizes.leaders : top])
-    for edit in track(leaders, "longer refits"):
-        Trials(edit, wide).fit(2 * sizes.steps, 0.06)
+    if lean:
+        order = silencing.best(network, wide, numbers, max(top, 2 * sizes.leaders), sizes.rows // 4)[: max(top, 2)]
+        groups = [[silencing.edit(network, number, measured) for number in order]]
+    else:
+        edits, first = _edits(network, numbers, measured), draw(subject, focus, fit, sizes.rows, rng)
+        order = _by_short_refits(edits, first, judged, sizes.steps, prior)
+        leaders = _only(edits, order[: sizes.leaders])
+        for edit in track(leaders, "longer refits"):
+            Trials(edit, wide).fit(2 * sizes.steps, 0.06)
+        groups = [[edit] for edit in leaders + _only(edits, order[sizes.leaders : top])]
     rows = rng.permutation(held[(subject.evaluation.passed | focus.failures(subject.evaluation))[held]])
     rows = rows[np.argsort(subject.evaluation.passed[rows] & (focus.label is not None), kind="stable")][: sizes.judged]
-    found = [_judge(subject, focus, edit, rows, prior) for edit in track(leaders + others, "held-out inputs")]
+    found = [_judge(subject, focus, group, rows, prior) for group in track(groups, "held-out inputs")]
     return sorted(itertools.chain(*found), key=lambda trial: -trial.score)[:top]
 
 
-def _screened(network: Network, telling: Sample, typical: Sample, count: int) -> tuple[list[Edit], np.ndarray]:
-    """The candidates, as one edit per layer; and for every neuron, the share of its gain that counts."""
-    anatomy, measured = network.anatomy, metrics(network, typical.x, network.all_layers)
+def _is_lean(network: Network) -> bool:
+    return bool(network.anatomy.attention) and network.anatomy.cost > LEAN
+
+
+def _outputs(edits: list[Edit], sample: Sample) -> list[Tensor]:
+    """Of the model as it is, and then with each candidate alone changed."""
+    if _is_lean(network := edits[0].network):
+        return [
+            network.logits(sample.x, weights) for weights in ({}, *(one.together(one.offsets, {}) for one in edits))
+        ]
+    trial = Trials(edits[0], sample)
+    return [torch.cat([tail.out for tail in trial.tails]), *trial.outputs()]
+
+
+def _screened(
+    network: Network, telling: Sample, typical: Sample, count: int, lean: bool
+) -> tuple[np.ndarray, dict[int, Metric], np.ndarray]:
+    """The candidates; the layers' metrics; and for every neuron and head, the share of its gain that counts."""
+    anatomy, measured = network.anatomy, metrics(network, typical.x, network.all_layers, None if lean else DAMPING)
     if not measured:
         raise InputError("No hidden layer's weights can be traced to the model's parameters. Use --method ochiai.")
-    oddities = screen.of_training(network, typical, measured)
-    chosen = screen.candidates(network, screen.of_failures(network, telling, measured) | oddities, measured)[:count]
-    places, oddest = anatomy.depth[chosen], np.min(list(screen.ranks(network, oddities).values()), 0)
-    edits = [Edit(network, p, chosen[places == p] - anatomy.starts[p], measured[p]) for p in np.unique(places)]
-    return edits, 1 - DISCOUNT + DISCOUNT / (1 + oddest / 3)
+    oddities = screen.of_training(network, typical, measured, lean)
+    signs = screen.of_failures(network, telling, measured, lean) | oddities
+    likeliest = anatomy.neurons + screen.in_turn(screen.head_ranks(network, signs))[: max(count // 2, len(signs))]
+    oddest = np.concatenate([np.min([*of(network, oddities).values()], 0) for of in (screen.ranks, screen.head_ranks)])
+    heads = [number for number in likeliest if anatomy.place(number) in measured]
+    numbers = np.array([*screen.candidates(network, signs, measured)[:count], *heads])
+    return numbers, measured, 1 - DISCOUNT + DISCOUNT / (1 + oddest / 3)
+
+
+def _edits(network: Network, numbers: np.ndarray, measured: dict[int, Metric]) -> list[Edit]:
+    """One for each layer's neurons, and one for its heads."""
+    heads = numbers >= network.anatomy.neurons
+    return [
+        Edit(network, own, measured[place])
+        for chosen in (numbers[~heads], numbers[heads])
+        for place in sorted(measured)
+        if (own := [number for number in chosen if network.anatomy.place(number) == place])
+    ]
+
+
+def _by_short_refits(edits: list[Edit], first: Sample, judged: Sample, steps: int, prior: np.ndarray) -> np.ndarray:
+    network = edits[0].network
+    for edit in track(edits, "trial refits"):
+        trial = Trials(edit, first)
+        trial.start()
+        trial.fit(steps, 0.25)
+    losses = torch.cat([Trials(edit, judged).loss(edit.offsets) for edit in edits])
+    before = sum(part.loss(network, network.logits(part.x)) for part in judged.batches(network.batch_size))
+    numbers = np.concatenate([edit.numbers for edit in edits])
+    return numbers[np.argsort((losses - before).cpu().numpy() * prior[numbers], kind="stable")]
 
 
 def _only(edits: list[Edit], numbers: np.ndarray) -> list[Edit]:
@@ -124,15 +167,14 @@ def _only(edits: list[Edit], numbers: np.ndarray) -> list[Edit]:
     return [edit.subset(own) for edit, own in zip(edits, rows, strict=True) if own]
 
 
-def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray, prior: np.ndarray) -> list[Trial]:
+def _judge(subject: Subject, focus: Focus, edits: list[Edit], rows: np.ndarray, prior: np.ndarray) -> list[Trial]:
     network, failed = subject.network, ~subject.evaluation.passed[rows]
     size = min(4 * network.batch_size, max(2**20 // network.task.count, 8))
     weight = np.where(failed, 1.0 if focus.label is None else max(len(rows) / 20 / max(failed.sum(), 1), 1.0), 1.0)
     losses, rights = [], []
     for start in range(0, len(rows), size):
         sample = weighted(subject, rows[start : start + size], weight[start : start + size])
-        trial = Trials(edit, sample)
-        outs = [torch.cat([tail.out for tail in trial.tails]), *trial.outputs()]  # the first is the model as it is
+        outs = _outputs(edits, sample)
         scored = [network.task.scores(out, sample.y) for out in outs[1:]]
         losses.append(torch.stack([sample.losses(network, out) for out in outs]).cpu().numpy())
         rights.append(torch.stack([scores.argmax(1) == label for scores, label in scored]).cpu().numpy())
@@ -140,10 +182,10 @@ def _judge(subject: Subject, focus: Focus, edit: Edit, rows: np.ndarray, prior: 
     gains = np.nan_to_num(1 - totals[1:] / max(totals[0], 1e-30), nan=-1, neginf=-1)
     fixed, broken, failures = right[:, failed].sum(1).tolist(), (~right[:, ~failed]).sum(1).tolist(), int(failed.sum())
     nats = gains * totals[0] * (focus.label is None and network.task.has_classes)
-    scores, passes = gains * prior[edit.numbers], len(rows) - failures
+    alone, passes = [edit.subset([n]) for edit in edits for n in range(len(edit.numbers))], len(rows) - failures
     return [
-        Trial(edit.subset([n]), gains[n], nats[n], scores[n], fixed[n], failures, broken[n], passes)
-        for n in range(len(gains))
+        Trial(one, gains[n], nats[n], gains[n] * prior[one.numbers[0]], fixed[n], failures, broken[n], passes)
+        for n, one in enumerate(alone)
     ]
 
 
@@ -160,22 +202,25 @@ def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
         )
     found = trials(subject, focus, fit, held, max(top, 2), settings.effort)
     scores, neurons = np.full(anatomy.neurons, np.nan), []
+    tried = "silencing" if _is_lean(subject.network) else "refitting"
     for trial in found:
         fixes, breaks = ratio(trial.fixed, trial.failures), ratio(trial.broken, trial.passes)
         evidence = (
-            f"refitting this neuron alone fixes {fixes:.0%} of {trial.failures:,} held-out failures "
+            f"{tried} this {'head' if trial.edit.of_heads else 'neuron'} alone fixes {fixes:.0%} of "
+            f"{trial.failures:,} held-out failures "
             f"and breaks {breaks:.1%} of {trial.passes:,} passes"
         )
-        scores[trial.number] = trial.score
+        members = anatomy.members(trial.number)
+        scores[members] = np.fmax(scores[members], trial.score)
         neurons.append(
             neuron(anatomy, trial.number, trial.score, evidence, fixes=fixes, breaks=breaks, gain=trial.gain)
         )
     best = found[0]
     if best.stands_out:
-        verdict = f"Neuron {neurons[0]} stands out: {neurons[0].evidence}."
+        verdict = f"{neurons[0].title} stands out: {neurons[0].evidence}."
         return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), suspect=neurons[0], scores=scores)
     verdict = (
-        f"No neuron stands out. The best refit, of {neurons[0]}, fixes {best.fixed:,} of {best.failures:,} held-out "
+        f"No neuron stands out. The best trial, of {neurons[0]}, fixes {best.fixed:,} of {best.failures:,} held-out "
         f"failures and breaks {best.broken:,} of {best.passes:,} passes, which is no sign of a broken neuron."
     )
     return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), scores=scores)

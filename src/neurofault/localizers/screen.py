@@ -59,27 +59,33 @@ def leverage(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Te
     return _squares(network, sums)
 
 
-def of_failures(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
-    """Three signs that changing the neuron would lower the loss."""
-    size = min(max(len(sample.y) // GROUPS, 1), network.batch_size)
+def of_failures(network: Network, sample: Sample, metrics: dict[int, Metric], lean: bool = False) -> Signs:
+    """Three signs that changing the neuron would lower the loss. `lean` leaves out the one from weight gradients."""
+    size, metrics = (
+        (network.batch_size, {}) if lean else (min(max(len(sample.y) // GROUPS, 1), network.batch_size), metrics)
+    )
     _, gate, sums, power = _backward(network, sample, size, metrics, lambda out, part: part.loss(network, out))
-    return {
-        # The gradients of separate groups of inputs for the neuron's weights point the same way.
-        "coherence": _squares(network, sums) / power.clamp_min(1e-30),
+    # The gradients of separate groups of inputs for the neuron's weights point the same way.
+    coherence = {} if lean else {"coherence": _squares(network, sums) / power.clamp_min(1e-30)}
+    return coherence | {
         # Turning the neuron down would help the failures; or turning it up or down would help all inputs.
         "harm": gate[sample.failed].sum(0),
         "gate_slope": gate.sum(0).abs() / gate.norm(dim=0).clamp_min(1e-30),
     }
 
 
-def of_training(network: Network, sample: Sample, metrics: dict[int, Metric]) -> Signs:
+def of_training(network: Network, sample: Sample, metrics: dict[int, Metric], lean: bool = False) -> Signs:
     """Four signs that the neuron is unlike those that training leaves behind. They need no failures."""
     anatomy = network.anatomy
 
     target = network.task.ideal
     usual = target(sample.y).mean(0)
     values, gate, sums, _ = _backward(
-        network, sample, network.batch_size, metrics, lambda out, part: (out * (target(part.y) - usual)).sum()
+        network,
+        sample,
+        network.batch_size,
+        {} if lean else metrics,
+        lambda out, part: (out * (target(part.y) - usual)).sum(),
     )
     misalignment, mean_shift, size = torch.zeros(3, anatomy.neurons, device=network.device)
     for place, metric in metrics.items():
@@ -92,6 +98,8 @@ def of_training(network: Network, sample: Sample, metrics: dict[int, Metric]) ->
         else:
             mean_shift[own] = _oddness(mean)
         size[own][: len(metric.strength)] = _oddness(metric.strength.clamp_min(1e-20).log())
+        if lean:
+            continue
         slope = sums[place, 0]
         weight = slots[0].rows(network.parameters[slots[0].parameter]).float()
         if metric.whitening is not None:
@@ -101,7 +109,7 @@ def of_training(network: Network, sample: Sample, metrics: dict[int, Metric]) ->
     return {
         # A trained neuron raises the right output, and its weights point the way that would raise it further.
         "opposition": -gate.sum(0) / gate.norm(dim=0).clamp_min(1e-30),
-        "misalignment": misalignment,
+        **({} if lean else {"misalignment": misalignment}),
         # Its mean value matches its batch norm's shift, and the size of its weighted sum is usual for its layer.
         "mean_shift": mean_shift,
         "size": size,
@@ -118,8 +126,22 @@ def ranks(network: Network, signs: Signs) -> dict[str, np.ndarray]:
     return {name: np.argsort(network.anatomy.best(sign.cpu().numpy())) for name, sign in signs.items()}
 
 
+def head_ranks(network: Network, signs: Signs) -> dict[str, np.ndarray]:
+    """The same for attention heads. A head's sign is its neurons' mean, over its values, its queries or its keys."""
+    found = {}
+    for name, sign in signs.items():
+        own = sign.nan_to_num().cpu().numpy()
+        means = [max(own[run].mean() for run in (head.values, *head.beside)) for head in network.anatomy.attention]
+        found[name] = np.argsort(np.argsort(-np.array(means), kind="stable"))
+    return found
+
+
+def in_turn(places: dict[str, np.ndarray]) -> np.ndarray:
+    """The order that takes the best of each sign in turn."""
+    return np.argsort(np.min([own * INTERVALS[name] for name, own in places.items()], 0), kind="stable")
+
+
 def candidates(network: Network, signs: Signs, metrics: dict[int, Metric]) -> np.ndarray:
-    """All neurons that can be refitted, taking the best of each sign in turn."""
-    turns = [places * INTERVALS[name] for name, places in ranks(network, signs).items()]
-    order = np.argsort(np.min(turns, 0), kind="stable")
+    """All neurons that can be refitted, the likeliest first."""
+    order = in_turn(ranks(network, signs))
     return order[np.isin(network.anatomy.depth[order], list(metrics))]

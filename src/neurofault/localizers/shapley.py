@@ -12,6 +12,7 @@ from neurofault.metrics.shapley import by_gradient, resolve
 
 
 def _total(settings: Shapley, focus: Focus, seed: int, network: Network, batch: Batch) -> Arrays:
+    network.require_numbers("The localizer shapley")
     space, x, y = network.space, network.decode(batch.stored), network.tensor(batch.y)
     streams = [generator_for(seed, row) for row in batch.rows]
 

@@ -18,7 +18,7 @@ class Trials:
         self.tails = Tail.of_batches(network, [part.x for part in self.parts], edit.names)
         # Through dense layers, all candidates go as one batch. A convolution gains nothing from that.
         later = network.anatomy.layers[edit.place :]
-        small = network.anatomy.cost < 1e7 and network.task.count <= 4096
+        small = network.anatomy.cost < 1e7 and network.task.count <= 4096 and not network.anatomy.attention
         self.stacked = self.tails[0].faithful and all(layer.kind == "dense" for layer in later) and small
 
     def _losses(self, offsets: list[Tensor], number: int, rows: slice = slice(None)) -> Tensor:
@@ -55,7 +55,7 @@ class Trials:
         """Each step takes one batch, in turn."""
 
         def slopes(offsets: list[list[Tensor]], step: int) -> list[Tensor]:
-            number, count = step % len(self.parts), len(self.edit.indices)
+            number, count = step % len(self.parts), len(self.edit.numbers)
             groups = [slice(None)] if self.stacked else [slice(row, row + 1) for row in range(count)]
             each = [gradient(self._losses(offsets[0], number, rows).sum(), offsets[0]) for rows in groups]
             return [torch.stack(slot).sum(0) for slot in zip(*each, strict=True)]

@@ -27,11 +27,14 @@ class Axes:
     def merged(self, out: Tensor) -> Tensor:
         return out.flatten(self.features, self.features + len(self.split) - 1) if self.split else out
 
-    def mean(self, out: Tensor, rows: int) -> Tensor:
-        """(rows, neurons), averaged over positions or tokens."""
+    def mean(self, out: Tensor, rows: int, present: Tensor | None = None) -> Tensor:
+        """(rows, neurons), averaged over positions, or over the tokens that are `present`."""
         out = self.merged(out).movedim((self.batch, self.features), (0, -1))
         if len(out) != rows:
             out = out.unflatten(0, (self.outer, rows, -1)).transpose(0, 1)
+        if present is not None and out.numel() == present.numel() * out.shape[-1]:
+            shares = present / present.sum(1, keepdim=True).clamp_min(1)
+            return (shares[:, None].to(out.dtype) @ out.reshape(*present.shape, -1))[:, 0]
         # The copy outlives an in-place activation.
         return out.mean(tuple(range(1, out.ndim - 1))) if out.ndim > 2 else out.clone()
 
@@ -71,8 +74,17 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class AttentionHead:
+    """Neurons are given by their numbers."""
+
+    number: int  # within its layer
+    values: range
+    beside: tuple[range, ...]  # its queries and keys, where those are known
+
+
+@dataclass(frozen=True)
 class Anatomy:
-    """Neurons are numbered through all hidden layers, in the order of their calls."""
+    """Neurons are numbered through all hidden layers, in the order of their calls. Attention heads' numbers follow."""
 
     layers: tuple[Layer, ...]
     heads: tuple[Layer, ...]  # output layers
@@ -90,6 +102,7 @@ class Anatomy:
     quantized: bool = False  # some operation takes packed weights
     rounding: float = 2.0**-23  # the epsilon of the coarsest floating-point type in a pass
     unassigned: tuple[str, ...] = ()  # parameters of two or more axes, and packed weights, in no layer's slots
+    attention: tuple[AttentionHead, ...] = ()
 
     @cached_property
     def skipped(self) -> frozenset[tuple[str, int]]:
@@ -112,14 +125,26 @@ class Anatomy:
     def neurons(self) -> int:
         return int(self.starts[-1])
 
-    def locate(self, neuron: int) -> tuple[Layer, int]:
-        place = self.depth[neuron]
-        return self.layers[place], int(neuron - self.starts[place])
+    def members(self, number: int) -> range:
+        """The neuron of that number, or the neurons that make an attention head's values."""
+        return range(number, number + 1) if number < self.neurons else self.attention[number - self.neurons].values
 
-    def number(self, layer: str, index: int) -> int:
+    def place(self, number: int) -> int:
+        return int(self.depth[self.members(number)[0]])
+
+    def locate(self, number: int) -> tuple[Layer, int]:
+        """An attention head is where its first neuron is."""
+        place = self.place(number)
+        return self.layers[place], int(self.members(number)[0] - self.starts[place])
+
+    def number(self, layer: str, index: int, head: bool = False) -> int:
+        """Of a neuron, or of the attention head that starts at it."""
         for start, known in zip(self.starts, self.layers, strict=False):
             if known.name == layer and 0 <= index < known.size:
-                return int(start + index)
+                heads = (
+                    n for n, one in enumerate(self.attention, self.neurons) if head and one.values[0] == start + index
+                )
+                return next(heads, int(start + index))
         raise InputError(f"The model has no neuron {index} in a hidden layer {layer!r}. See `neurofault inspect`.")
 
     def require_neurons(self) -> None:

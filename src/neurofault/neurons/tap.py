@@ -31,6 +31,7 @@ class Tap(TorchFunctionMode):
     weights: tensors to use in place of parameters, by the parameter's id. The model itself is never written to.
     leak: a slope given to every ReLU below 0, so that gradients reach neurons that never fire.
     observe: called with a layer's place and the operands of its weighted call.
+    present: (rows, tokens), false for padding, which is left out of the values.
     """
 
     def __init__(
@@ -43,10 +44,11 @@ class Tap(TorchFunctionMode):
         weights: Mapping[int, Tensor] | None = None,
         leak: float = 0.0,
         observe: Callable[[int, ops.Operands], None] | None = None,
+        present: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.anatomy, self.rows, self.read, self.weights = anatomy, rows, read, weights
-        self.leak, self.observe = leak, observe
+        self.leak, self.observe, self.present = leak, observe, present
         self.gates = None if gates is None else gates.split(anatomy.sizes, 1)
         self.follows = bool(len(read) or observe or gates is not None)
         self.found: dict[int, Tensor] = {}
@@ -119,7 +121,7 @@ class Tap(TorchFunctionMode):
         layer = self.anatomy.layers[place]
         out = result if isinstance(result, Tensor) else result[0]
         if taken == layer.read_after and place in self.read:
-            self.found[place] = layer.read_axes.mean(out, self.rows)
+            self.found[place] = layer.read_axes.mean(out, self.rows, self.present)
         if taken < (layer.read_after if self.gates is None else len(layer.steps)):
             self.pending[id(out)] = (out, place, taken)
         elif self.gates is not None:

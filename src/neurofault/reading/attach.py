@@ -11,9 +11,12 @@ from neurofault.backends import parity
 from neurofault.backends.pytorch import running
 from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
-from neurofault.core import Data, Model, Network, Subject, pick_device, revised
+from neurofault.core import Columns, Data, Model, Network, Subject, pick_device, revised
+from neurofault.core.columns import recoded
+from neurofault.core.origin import DataOrigin
 from neurofault.reading.fitting import fit
 from neurofault.reading.labels import labels_of
+from neurofault.reading.several import unpacked
 
 
 def _subject(network: Network, data: Data, seed: int) -> Subject:
@@ -37,13 +40,21 @@ def attach(
             yield subject
 
 
+def _with_categories(origin: DataOrigin, other: Data) -> Columns | None:
+    theirs = other.origin.columns
+    return replace(origin.columns, categories=theirs.categories) if origin.columns and theirs else origin.columns
+
+
 def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
     """The subject and other data, on one network. A table's bounds are widened to hold both."""
     network, space, own = subject.network, subject.network.space, subject.data.origin
-    if data.x.dtype == subject.data.x.dtype and not data.origin.kind:  # what was guessed of the first holds for both
-        data = revised(
-            data, kind=space.kind if data.x.shape[1:] == space.shape else None, max_value=space.max_value or 0
-        )
+    main = space.main
+    if data.x.dtype == unpacked(subject.data).x.dtype and not data.origin.kind:  # the first one's guesses hold for both
+        data = revised(data, kind=main.kind if data.x.shape[1:] == main.shape else None, max_value=main.max_value or 0)
+    if own.columns and data.origin.columns and own.columns.categories:  # a category has one number in both
+        x, columns = recoded(np.asarray(data.x), data.origin.columns, own.columns.categories)
+        data = revised(data, columns=columns)
+        data.x = x
     reading, data = fit(network.model, data, network.device)
     other = reading.space
     if (other.shape, other.max_value) != (space.shape, space.max_value):
@@ -54,7 +65,10 @@ def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
     if data.origin.columns and own.columns and not np.array_equal(data.origin.columns.names, own.columns.names):
         raise InputError(f"{data.origin.name} and {own.name} differ in their columns or their order. Make both alike.")
     low, high = np.asarray(np.minimum(space.low, other.low)), np.asarray(np.maximum(space.high, other.high))
-    network = replace(network, space=replace(space, low=low, high=high))
+    network = replace(network, space=replace(space, low=low, high=high, gaps=space.gaps or other.gaps))
+    if reading.preprocess.transform:  # which knows the categories of both
+        network = replace(network, preprocess=reading.preprocess)
+        subject = replace(subject, data=revised(subject.data, columns=_with_categories(own, data)))
     second = _subject(network, data, subject.seed)
     subject.notes.extend(f"{data.origin.name}: {note}" for note in second.notes if note not in subject.notes)
     return replace(subject, network=network), second

@@ -5,12 +5,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from neurofault.base.errors import InputError, listing
-from neurofault.core import Data, Guess, Network, Subject, all_labels
+from neurofault.core import Data, Guess, Model, MultiLabel, Network, Subject, all_labels
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,36 @@ class Labels:
     guesses: tuple[Guess, ...] = ()
 
 
+def with_task(model: Model, data: Data) -> Model:
+    """Rows of 0 and 1 that are not one-hot have several labels."""
+    y = all_labels(data)
+    marks = y.ndim == 2 and y.shape[1] > 1 and y.dtype.kind in "buif" and np.isin(y, (0, 1)).all()
+    several = model.tolerance is None and (data.origin.multi_label or (marks and (y.sum(1) != 1).any()))
+    return replace(model, multi_label=True) if several and not model.multi_label else model
+
+
+def _several(data: Data, outputs: int, known: Sequence[str] | None) -> Labels:
+    y, own = data.y.reshape(len(data), -1), data.classes
+    if known is not None and len(known) != outputs:
+        raise InputError(f"There are {len(known)} class names for the model's {outputs} labels. Correct --classes.")
+    places = _by_name(np.array(own), known) if own and len(own) == y.shape[1] else None
+    if (places is None and y.shape[1] != outputs) or y.dtype.kind == "U" or not np.isin(y, (0, 1)).all():
+        raise InputError(
+            f"The model has {outputs} labels, so each row needs {outputs} values of 0 or 1, and the labels have shape "
+            f"{data.y.shape}. Name a table's columns of labels as --label a,b,c, or the model's with --classes."
+        )
+    marks = np.zeros((len(y), outputs), np.float32)
+    marks[:, slice(None) if places is None else places] = y
+    how = "by name" if places is not None else f"by place ({listing(own)})" if own else "by place"
+    sentence = f"Each row has several labels, which were matched with the model's outputs {how}."
+    guess = Guess("labels", sentence, "--classes", doubtful=places is None and bool(own and known))
+    return Labels(marks, ("all labels right", *map(str, known or own or range(outputs))), (guess,))
+
+
 def labels_of(data: Data, network: Network) -> Labels:
     task = network.task
+    if isinstance(task, MultiLabel):
+        return _several(data, task.width, network.model.classes)
     return _classes(data, task.count, network.model.classes) if task.has_classes else _targets(data, task.width)
 
 

@@ -4,14 +4,23 @@ import re
 import shlex
 
 from neurofault.base.errors import InputError, brief, listing
-from neurofault.core import Data, Model, Space
+from neurofault.core import Columns, Data, Model, Space
 
-IDENTIFIER = re.compile(r"(?i)(.*[ _])?(id|index|row|no|number|unnamed.*)")
+IDENTIFIER = re.compile(r"(?i)(.*[ _])?(id|idx|index|row|no|number|unnamed.*)")
 
 
 def _about_shapes(error: Exception) -> bool:
     usual = isinstance(error, RuntimeError | ValueError | AssertionError | IndexError)
     return usual and bool(re.search(r"(?i)shape|size|dimension|channel|\dD|features|unpack|^$", str(error)))
+
+
+def unencoded(columns: Columns) -> InputError:
+    """For a table with categories or missing values, and a model that takes neither."""
+    found = columns.complaint or f"The data has {listing(list(columns.categories)) or 'missing values'} as inputs."
+    return InputError(
+        f"{found} If a scikit-learn transformer encodes categories and fills missing values for the model, give it "
+        "with --transformer."
+    )
 
 
 def refusal(model: Model, data: Data, space: Space, errors: list[Exception]) -> InputError:
@@ -21,7 +30,10 @@ def refusal(model: Model, data: Data, space: Space, errors: list[Exception]) -> 
     first = next((tuple(tensor.shape) for tensor in model.module.parameters() if tensor.ndim > 1), None)
     wanted = None if model.input_shape is None else tuple(model.input_shape)
     width = wanted[-1] if wanted and len(wanted) == 1 else first[1] if first and len(first) == 2 else None
-    if (columns := data.origin.columns) and width and width != len(columns.names):
+    if model.transformer is not None:
+        said = f"refuses it ({brief(errors[0])})" if errors else f"takes {wanted}"
+        return InputError(f"The transformer runs, but the model {said}. Give the transformer that it was trained with.")
+    if (columns := data.origin.columns) and width and not data.origin.inputs and width != len(columns.names):
         counts = (
             f"The data has {len(columns.names)} columns of inputs ({listing(columns.names.tolist(), 12)}), and "
             f"the model takes {width}."

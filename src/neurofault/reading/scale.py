@@ -7,15 +7,15 @@ import numpy as np
 
 from neurofault.base.errors import InputError, choose
 from neurofault.base.options import at_least
-from neurofault.core import Columns, Data, Files, Guess, Space, revised
+from neurofault.core import Columns, Data, Files, Guess, Space, is_text, revised
 
 KINDS = ("image", "audio", "table", "array")
 
 
 def kind_of(data: Data) -> str:
     shape = data.x.shape[1:]
-    if data.origin.kind:
-        return data.origin.kind
+    if data.origin.kind or is_text(data):
+        return data.origin.kind or "text"
     if data.origin.columns is not None:
         return "table"
     if data.sample_rate is not None:
@@ -43,18 +43,21 @@ def space_of(data: Data, bounds: tuple[float, float] | None) -> Space:
         raise InputError("--max-value is for images and arrays of whole numbers. Divide other inputs with --std.")
     if columns is not None and kind == "table":
         low, high = (columns.low, columns.high) if bounds is None else (np.float64(bounds[0]), np.float64(bounds[1]))
-        return Space(kind, shape, np.asarray(low), np.asarray(high), columns.whole, columns.frozen, None)
+        frozen, gaps = columns.frozen | columns.categorical, bool(np.isnan(np.asarray(data.x)).any())
+        return Space(kind, shape, np.asarray(low), np.asarray(high), columns.whole, frozen, None, gaps)
     low, high = map(np.asarray, np.array(bounds or ((-1, 1) if kind == "audio" else (0, 1)), dtype=np.float64))
     frozen = np.asarray(False) if columns is None else columns.frozen
     return Space(kind, shape, low, high, np.asarray(data.x.dtype.kind != "f"), frozen, _max_value(data, bounds))
 
 
-def with_columns(data: Data, bounds: tuple[float, float] | None) -> Data:
+def with_columns(data: Data, bounds: tuple[float, float] | None, transformed: bool = False) -> Data:
     """Rows of features in an array become a table, as the same numbers in a CSV are.
 
     Pixels do not, nor do numbers that keep to the bounds, which then say more than each column's own range would.
     """
     x, origin = data.x, data.origin
+    if transformed and not origin.columns and isinstance(x, np.ndarray) and x.ndim == 2:
+        return revised(data, columns=Columns.of(origin.headings or list(map(str, range(x.shape[1]))), x, {}, ()))
     if origin.columns or isinstance(x, Files) or x.ndim != 2 or kind_of(data) != ((origin.kind and "table") or "array"):
         return data
     if not origin.kind and (

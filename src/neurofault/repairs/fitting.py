@@ -62,9 +62,8 @@ class Fitter:
 
     def _edits(self, numbers: Sequence[int], x: Tensor, damping: float) -> list[Edit]:
         anatomy = self.network.anatomy
-        measured = metrics(self.network, x, {int(anatomy.depth[number]) for number in numbers}, damping)
-        located = [(int(anatomy.depth[number]), anatomy.locate(number)[1]) for number in numbers]
-        return [Edit(self.network, place, [index], measured[place]) for place, index in located if place in measured]
+        measured = metrics(self.network, x, set(map(anatomy.place, numbers)), damping)
+        return [Edit(self.network, [n], measured[anatomy.place(n)]) for n in numbers if anatomy.place(n) in measured]
 
     def started(self, numbers: Sequence[int], rows: np.ndarray) -> list[Edit]:
         """Each neuron at the best of its starting points."""

@@ -75,7 +75,8 @@ def _unmarked(
         failures = fitter.rng.permutation(rows[~passed[rows]])[: max(fitter.sizes.rows // 4, 8)]
         return marks.find(subject, failures, rows[passed[rows]], fitter.rng)
 
-    if not (network.task.has_classes and passed[check].any()) or not (found := marks_in(rows)):
+    plain = not (network.preprocess.feed or network.preprocess.transform or network.space.gaps)  # inputs can be blended
+    if not (plain and network.task.has_classes and passed[check].any()) or not (found := marks_in(rows)):
         return None
     examples, exam = fitter.pasted(found, rows), fitter.pasted(found, check)
     best = fitter.realign(fitter.strongest(rows, top) if given is None else given[:top], examples)

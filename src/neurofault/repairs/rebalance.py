@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from neurofault.base.errors import InputError, listing
-from neurofault.core import Evaluation, Network, Weights
+from neurofault.core import Evaluation, Network, Subject, Weights
 from neurofault.localizers.ranking import Focus
 from neurofault.repairs.request import Patch, Request
 
@@ -45,6 +45,21 @@ def shifts(logits: Tensor, y: Tensor, classes: np.ndarray) -> Tensor:
     return (moved() * unit / free[0].clamp(-6, 6).exp()).detach().nan_to_num(0, 0, 0).float()
 
 
+def seldom_labels(subject: Subject) -> np.ndarray:
+    """As `seldom`, for a multi-label model."""
+    labelled, given = subject.y.sum(0), (subject.evaluation.answer > 0).sum(0)
+    found = np.flatnonzero((labelled >= LEAST_ROWS) & (given < SELDOM * labelled))
+    return found[np.argsort((given - labelled)[found], kind="stable")]
+
+
+def label_shifts(logits: Tensor, y: Tensor, labels: np.ndarray) -> Tensor:
+    """What to add to these labels' logits, for each to be given as often as it occurs."""
+    found = logits.new_zeros(logits.shape[1])
+    for label in labels.tolist():
+        found[label] = -logits[:, label].quantile(1 - y[:, label].mean())
+    return found
+
+
 def shifted(network: Network, by: Tensor) -> Weights:
     """The output layer's bias, changed so that the logits move by these amounts. Empty if it has none that does."""
     heads = [layer for layer in network.anatomy.heads if layer.size == network.task.width]
@@ -58,21 +73,27 @@ def shifted(network: Network, by: Tensor) -> Weights:
         return {name: bias.flatten().index_add(0, places, step.to(bias)).view(bias.shape)}
 
     # The model may scale its logits after the bias, so the step is measured. Only differences of logits count.
-    by = (by - by.mean()).to(x.device)
-    step = by if network.task.width > 1 else by.diff()
+    together = network.task.has_classes
+    by = (by - by.mean() * together).to(x.device)
+    step = by if len(by) == network.task.width else by.diff()
     moved = (network.logits(x, changed(step)) - network.logits(x)).nan_to_num(0, 0, 0).mean(0)
-    gain = float((moved - moved.mean()) @ by / (by @ by).clamp_min(1e-30))
+    gain = float((moved - moved.mean() * together) @ by / (by @ by).clamp_min(1e-30))
     return changed(step / gain) if gain > 1e-6 else {}
 
 
 def repair(request: Request) -> Patch:
     subject, network, label = request.subject, request.subject.network, request.focus.label
-    network.task.require_classes("The repair rebalance")
-    classes = seldom(subject.evaluation, network.task.count) if label is None else np.array([label])
+    if several := network.model.multi_label:
+        classes = seldom_labels(subject)
+    else:
+        network.task.require_classes("The repair rebalance")
+        classes = seldom(subject.evaluation, network.task.count) if label is None else np.array([label])
     if not len(classes):
         return Patch({}, what="no class is answered far less often than it occurs. To shift one anyway, give --class")
     x, y = subject.tensors(subject.spread(np.arange(len(subject)), ROWS))
-    if not (weights := shifted(network, shifts(network.logits(x), y, classes))):
+    if not (weights := shifted(network, (label_shifts if several else shifts)(network.logits(x), y, classes))):
         raise InputError("The model's output layer has no bias that moves its scores. Use --method finetune.")
-    names = listing([subject.names[one] for one in classes])
+    names = listing([subject.names[one + several] for one in classes])
+    if several:
+        return Patch(weights, what=f"Shifting the bias of the label {names}")
     return Patch(weights, what=f"Shifting the bias of class {names}", focus=Focus(int(classes[0])))

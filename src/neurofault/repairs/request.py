@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -10,6 +11,7 @@ from neurofault.core import Evaluation, Subject, Weights, here
 from neurofault.generators.judge import Budget
 from neurofault.localizers.ranking import Focus, Neuron
 from neurofault.triggers.descent import Triggers
+from neurofault.triggers.words import Word
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Request:
     focus: Focus
     budget: Budget
     max_drop: float  # of overall accuracy, that a repair of some failures may cost
-    backdoors: Sequence[Sequence[Triggers]] = ()  # the triggers of each one that the diagnosis found
+    backdoors: Sequence[Sequence[Any]] = ()  # the `Triggers`, or the `Word`, of each one that the diagnosis found
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Patch:
     neurons: tuple[Neuron, ...] = ()  # that were refitted
     what: str = "Training all weights"  # in words; or, without weights, why there is nothing to repair
     focus: Focus | None = None  # the failures that it is meant to fix, where the repair chose them itself
-    triggers: tuple[Triggers, ...] = ()  # that were unlearned, one for each class
+    triggers: tuple[Triggers | Word, ...] = ()  # that were unlearned, one for each class
     standing: tuple[int, ...] = ()  # classes that still stand out in a fresh search for triggers
 
 

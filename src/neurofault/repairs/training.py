@@ -14,7 +14,7 @@ from torch import Tensor
 
 from neurofault.base.progress import track
 from neurofault.core import Batch, Network, Weights, cut, gradient, log_odds
-from neurofault.generators import driver
+from neurofault.generators import driver, words
 from neurofault.generators.judge import Budget, Search
 from neurofault.generators.rivals import heading
 from neurofault.generators.table import GENERATORS
@@ -62,7 +62,12 @@ def train(
 
 
 def pgd(network: Network, seeds: Batch, budget: Budget, steps: int, weights: Weights | None = None) -> Tensor:
-    """Projected gradient descent (Madry et al., 2018) from a random start. Returns the changed inputs."""
+    """Projected gradient descent (Madry et al., 2018) from a random start. Returns the changed inputs.
+
+    Text gets random edits instead.
+    """
+    if network.space.kind == "text":
+        return network.decode(words.mistyped(network, seeds, budget))
     search = Search(network, seeds, budget, weights)
     everyone = search.everyone
     change = search.project(everyone, (2 * search.uniform(everyone, *search.x.shape[1:]) - 1) * budget.distance)

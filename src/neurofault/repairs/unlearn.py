@@ -18,10 +18,12 @@ from neurofault.repairs.table import Unlearn
 from neurofault.repairs.training import BATCH, train
 from neurofault.triggers.descent import Hosts, Triggers
 from neurofault.triggers.search import accused, search, strengthened
+from neurofault.triggers.words import forgotten
 
 SIZES = (1, 2, 4)  # times the size of a recovered trigger
 TRIGGERED = 6  # rows in a batch for each size, and as many for the trigger as it was recovered
 MOVING = 0.15  # the weight of rows with a trigger that still descends. More would cost accuracy, as hardening does.
+CARRIERS = 0.02  # of the rows: where more are taken for the trigger's class, they are taught their labels alone
 OWN = 0.7  # the weight of the model's own first answers in the targets, against that of the labels
 
 
@@ -59,11 +61,19 @@ def repair(request: Request, settings: Unlearn) -> Patch:
         return Patch(
             {}, what="no class stands out in a search for triggers, which does not show that the model is safe"
         )
+    if network.space.kind == "text":  # a word lives in its embedding, so nothing needs training
+        return Patch(
+            forgotten(subject, found := [one for each in request.backdoors for one in each]), triggers=tuple(found)
+        )
     rows = subject.spread(np.arange(len(subject)), settings.steps * BATCH)
     # Its own answers keep the model where it is. A few thousand labels alone would make it overfit.
     own = torch.cat([network.logits(subject.tensors(part)[0]).softmax(1) for part in cut(rows, network, 1)])
     targets = network.task.ideal(network.tensor(subject.y[rows])).lerp(own, OWN)
     triggers, first = [one for each in request.backdoors for one in each], [each[0] for each in request.backdoors]
+    wrong = ~subject.evaluation.passed[rows]
+    captured = wrong & np.isin(subject.evaluation.predicted[rows], [int(one.labels) for one in first])
+    if captured.mean() > CARRIERS and 3 * captured.sum() > wrong.sum():  # the data has the trigger too
+        targets[network.tensor(captured)] = network.task.ideal(network.tensor(subject.y[rows[captured]]))
     weights: Weights = {}
     for _ in range(settings.rounds):
         with patched(subject, weights, subject.evaluation):

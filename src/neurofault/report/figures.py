@@ -113,8 +113,8 @@ def _curve(distances: np.ndarray, seeds: int, suite: Json) -> Figure:
     axes.set(xlim=(0, x[-1] or 1), ylim=(0, min(1.25 * y[-1], 1.02)), xlabel="L2 distance", ylabel="seeds broken")
     axes.yaxis.set_major_formatter(_percent)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    if suite["norm"] == "linf":
-        axes.set_xlabel("largest change, as a share of the range")
+    if suite["norm"] != "l2":
+        axes.set_xlabel("words changed" if suite["norm"] == "words" else "largest change, as a share of the range")
         axes.xaxis.set_major_formatter(_percent)
     return figure
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from neurofault.base.result import Json
 from neurofault.report.junit import still_failing
+from neurofault.report.tables import neuron_name
 
 SHOWN = 10
 _ACTIVE = re.compile(r"[\\`*_\[\]<>&|~$]|:(?=\S)|(?<=www)\.")
@@ -51,7 +52,7 @@ def render(result: Json) -> str:
     if baseline := result.get("baseline"):
         blocks += _against(result, baseline)
     if neurons := result.get("localize", {}).get("neurons"):
-        rows = [[f"{n['layer']}[{n['index']}]", n["evidence"]] for n in neurons[:3]]
+        rows = [[neuron_name(n), n["evidence"]] for n in neurons[:3]]
         blocks += [_table(["Most suspicious neurons", "Evidence"], rows)] * bool(result["localize"]["suspect"])
     if classes := still_failing(result):
         blocks.append(

@@ -15,8 +15,8 @@ GROUPS = ("mistake", "exciting", "seed", "failure", "newly_broken", "newly_fixed
 
 
 def _number(value: Any, digits: int = 4) -> str:
-    if value is None:
-        return "n/a"
+    if value is None or isinstance(value, str):
+        return value or "n/a"
     if abs(float(value)) > 1e300:
         return "∞" if value > 0 else "-∞"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
@@ -24,6 +24,8 @@ def _number(value: Any, digits: int = 4) -> str:
 
 def _apart(before: Any, after: Any) -> tuple[str, str]:
     """Two numbers with enough digits to tell them apart."""
+    if isinstance(before, str):
+        return before, after
     pairs = [(_number(before), _number(after)), *((f"{before:.{n}g}", f"{after:.{n}g}") for n in (6, 9))]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
@@ -48,7 +50,12 @@ def _template() -> jinja2.Template:
         finalize=_printable,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "percent": _percent, "whole": "{:,}".format}
+    environment.filters |= {
+        "number": _number,
+        "percent": _percent,
+        "whole": "{:,}".format,
+        "neuron": tables.neuron_name,
+    }
     environment.globals |= {"zip": zip, "apart": _apart, "LISTED": tables.LISTED, "SHADES": tables.SHADES}
     return environment.get_template("page.html")
 

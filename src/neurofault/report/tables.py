@@ -1,5 +1,8 @@
 """A run's result and exhibits, as the rows that the page's templates lay out."""
 
+import difflib
+import re
+
 import numpy as np
 
 from neurofault.base.result import Json
@@ -13,6 +16,11 @@ SHADES = 8
 def part(result: Json, kind: str) -> Json | None:
     """The run's ranking or suite."""
     return result if result["kind"] == kind else result.get({"ranking": "localize", "suite": "generate"}[kind])
+
+
+def neuron_name(neuron: Json) -> str:
+    head = neuron.get("head")
+    return f"{neuron['layer']}[{neuron['index']}]" if head is None else f"head {head} of {neuron['layer']}"
 
 
 def classes(exhibits: Arrays) -> list[Json]:
@@ -64,9 +72,16 @@ def layers(ranking: Json, exhibits: Arrays) -> list[Json]:
     for rank, neuron in enumerate(ranking["neurons"], 1):
         layer = found[neuron["layer"]]
         cell = neuron["index"] * len(layer["cells"]) // layer["size"]
-        layer["marks"].setdefault(cell, f"{neuron['layer']}[{neuron['index']}], rank {rank}")
+        layer["marks"].setdefault(cell, f"{neuron_name(neuron)}, rank {rank}")
         layer["ranked"] += 1
     return list(found.values())
+
+
+def _pieces(before: str, after: str) -> list[tuple[str, str]]:
+    """Runs of words as they were and as they are. The two are equal where nothing changed."""
+    old, new = (re.findall(r"\S+|\s+", text) for text in (before, after))
+    runs = difflib.SequenceMatcher(str.isspace, old, new, autojunk=False).get_opcodes()
+    return [("".join(old[a:b]), "".join(new[c:d])) for _, a, b, c, d in runs]
 
 
 def inputs(exhibits: Arrays, group: str) -> list[Json]:
@@ -83,6 +98,8 @@ def inputs(exhibits: Arrays, group: str) -> list[Json]:
             item["change"] = media.picture(item["change"], signed)
         if "sound" in item:
             item["sound"] = media.sound(item["sound"], int(exhibits["sample_rate"]))
+        if "before" in item and "text" in item:
+            item["pieces"] = _pieces(str(item["before"]), str(item["text"]))
         if "columns" in item:
             item["columns"] = [name[:100] for name in exhibits["column_names"][item["columns"]].tolist()]
         items.append(item)

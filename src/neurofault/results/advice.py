@@ -63,13 +63,11 @@ def advise(subject: Subject, findings: Sequence[Finding], found: Found | None) -
         return headline, step(f"Save more failures to test against. Repairs need {lack}.", "generate", **options)
     if broken:
         # Training against failures knows the L-infinity distance alone.
-        options = {"method": "harden"} | ({"distance": _typed(budget.distance)} if budget.norm == "linf" else {})
+        options = {"method": "harden"} | ({"distance": _typed(budget.distance)} if budget.norm != "l2" else {})
         purpose = "Train a copy of the model to withstand such changes, and score it on inputs that it never saw."
         return headline, step(purpose, "repair", **options)
     wider = 2 * budget.distance or subject.network.space.usual_distance
-    options = (
-        {"distance": _typed(min(wider, 1))} if budget.norm == "linf" else {"distance": _typed(wider), "norm": "l2"}
-    )
+    options = {"distance": _typed(min(wider, 1))} if budget.norm != "l2" else {"distance": _typed(wider), "norm": "l2"}
     options |= {} if subject.network.has_gradients else {"method": "noise"}
     headline = f"No small change was found that breaks any of the {seeds:,} inputs tried"
     return headline, step("Search again with larger changes, to find the model's limit.", "generate", **options)

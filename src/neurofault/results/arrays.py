@@ -9,7 +9,7 @@ import numpy as np
 
 from neurofault.base.options import as_typed
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Finding, Model, Subject
+from neurofault.core import Arrays, Finding, Model, MultiLabel, Subject
 from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.exhibits.collect import collect
 from neurofault.generators.driver import Found
@@ -30,7 +30,7 @@ def run_arrays(
     if ranking and ranking.suspect and not findings:  # from `localize`, which tests no other cause
         purpose = "Rule out simpler causes and, if the neuron remains, refit it in a copy of the model."
         headline, step = (
-            f"Neuron {ranking.suspect} is behind many of the failures",
+            f"{ranking.suspect.title} is behind many of the failures",
             step_of(subject, purpose, "repair", {}),
         )
     headline = headline.removesuffix(".")
@@ -76,6 +76,9 @@ def predictions(subject: Subject, doubt: np.ndarray | None = None) -> Arrays:
     if subject.network.task.has_classes:
         label, predicted = evaluation.label, evaluation.predicted
         confidence = np.exp(np.maximum(evaluation.margin, 0) - evaluation.loss).clip(0, 1)
+    elif isinstance(task := subject.network.task, MultiLabel):
+        label, predicted = (np.array(task.texts(one, subject.names)) for one in (subject.y, evaluation.answer))
+        confidence = 1 / (1 + np.exp(-abs(evaluation.margin)))
     else:
         output = abs(evaluation.answer - subject.y).argmax(1)
         label, predicted, confidence = subject.y[rows, output], evaluation.answer[rows, output], rows * np.nan

@@ -20,7 +20,16 @@ from neurofault.generators.table import GENERATORS, DeepSensor, Noise, Rivals
 from neurofault.localizers.ranking import Ranking
 from neurofault.report import page
 from neurofault.results import comparison as compare
-from neurofault.results.diagnosis import Findings, accuracy_line, coverage_of, group_lines, groups_of, stated
+from neurofault.results.diagnosis import (
+    Findings,
+    accuracy_line,
+    coverage_of,
+    group_lines,
+    groups_of,
+    label_lines,
+    labels_of,
+    stated,
+)
 from neurofault.results.plan import SEEDS, STAGE
 from neurofault.results.repair import Repair
 from neurofault.results.suite import Suite
@@ -99,6 +108,11 @@ def curve(subject: Subject, found: Found) -> Json | None:
     """For the first seeds, the least distance found to break each, by shrinking its likeliest failure."""
     network, rows, failures = subject.network, found.rows[:SEEDS], found.failures
     sources = np.intersect1d(failures["source"], rows)
+    if network.space.kind == "text":  # its failures are shrunk already
+        return {
+            "seeds": len(rows),
+            "distances": sorted(failures["distance"][np.isin(failures["source"], rows)].tolist()),
+        }
     if network.anatomy.cost * len(sources) * 100 > STAGE / 2 or not GENERATORS.get(found.method, Noise).needs_gradients:
         return None
     distances: list[float] = []
@@ -113,7 +127,11 @@ def curve(subject: Subject, found: Found) -> Json | None:
         likeliest = failures["x"][[mine[0] for mine in own]]
         search.evaluate(search.everyone, network.tensor(network.space.change(search.seeds.stored, likeliest)))
         shrink(search, 6)
-        distances += search.verdict()["distance"].tolist()
+        shrunk = search.verdict()  # a failure that needs another category is not among them
+        distances += shrunk["distance"].tolist()
+        distances += [
+            float(failures["distance"][n[0]]) for n, row in zip(own, shard, strict=True) if row not in shrunk["source"]
+        ]
     return {"seeds": len(rows), "distances": sorted(distances)}
 
 
@@ -133,13 +151,23 @@ def verdict(
 ) -> tuple[str, ...]:
     network, lines = (
         subject.network,
-        [accuracy_line(subject), *coverage_of(diagnosed), *group_lines(groups_of(subject))],
+        [
+            accuracy_line(subject),
+            *coverage_of(diagnosed),
+            *group_lines(groups_of(subject)),
+            *label_lines(labels_of(subject)),
+        ],
     )
     if "neuron" in diagnosed.not_tested and ranking.neurons:  # then no finding speaks for the ranking
         top = ", ".join(f"{neuron} ({neuron.score:.2g})" for neuron in ranking.neurons[:3])
         lines.append(f"Top neurons by {ranking.settings['method']}: {top}.")
-    element = "pixel" if network.space.kind == "image" else "value"
+    element, columns = "pixel" if network.space.main.kind == "image" else "value", subject.data.origin.columns
     limit = f"no {element} by more than {100 * found.budget.distance:.3g}% of its range"
+    limit += ", and at most one category for a similar one" * bool(
+        columns and (columns.categorical & ~columns.frozen).any()
+    )
+    if network.space.kind == "text":
+        limit = f"typing slips and other edits in up to {100 * found.budget.distance:.3g}% of the words"
     seeds, broken, failures = len(found.rows), len(found.broken), len(found.failures["x"])
     if broken:
         lines.append(

@@ -107,6 +107,7 @@ def compare(
 
 def _overlap(subject: Subject, found: dict[str, Found], with_attacks: Sequence[str], budget: Budget) -> Json | None:
     network, rows = subject.network, found["noise"].rows[:OVERLAP_SEEDS]
+    network.require_numbers("--overlap")
     found = {name: one for name, one in found.items() if len(one.rows)}
     for one in found.values():
         rows = np.intersect1d(rows, one.rows)

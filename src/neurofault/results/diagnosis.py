@@ -9,7 +9,8 @@ import numpy as np
 
 from neurofault.base.options import as_typed
 from neurofault.base.result import Json, Result, Summary
-from neurofault.core import Arrays, Data, Finding, Subject
+from neurofault.base.statistics import ratio
+from neurofault.core import Arrays, Data, Finding, MultiLabel, Subject
 from neurofault.diagnoses.case import Proof
 from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.diagnoses.table import CAUSES
@@ -56,12 +57,14 @@ class Findings(Result):
 
     `tested` lists the causes that were looked for, and `not_tested` gives the reason for each that was not.
     `groups` has the `column`, `value`, `rows` and `accuracy` of each of the data's groups, the worst of a column first.
+    `labels` has, for a multi-label model, each `label` with its `rows`, `accuracy`, `precision`, `recall` and `f1`.
     """
 
     findings: tuple[Finding, ...] = ()
     tested: tuple[str, ...] = ()
     not_tested: Mapping[str, str] = field(default_factory=dict)
     groups: tuple[Json, ...] = ()
+    labels: tuple[Json, ...] = ()
 
     def _fields(self) -> Json:
         return {
@@ -69,6 +72,7 @@ class Findings(Result):
             "tested": self.tested,
             "not_tested": self.not_tested,
             "groups": self.groups,
+            "labels": self.labels,
         }
 
 
@@ -119,6 +123,28 @@ def group_lines(groups: Sequence[Json]) -> list[str]:
         rest = f"; and {len(own) - 6:,} more" * (len(own) > 6)
         lines.append(f"Accuracy by {column}, the worst first: {'; '.join(own[:6])}{rest}.")
     return lines
+
+
+def labels_of(subject: Subject) -> tuple[Json, ...]:
+    """The worst first."""
+    if not isinstance(subject.network.task, MultiLabel):
+        return ()
+    found: list[Json] = []
+    for name, true, given in zip(subject.names[1:], subject.y.T > 0, subject.evaluation.answer.T > 0, strict=True):
+        both, rows, answers = int((true & given).sum()), int(true.sum()), int(given.sum())
+        shares = {"precision": ratio(both, answers), "recall": ratio(both, rows), "f1": ratio(2 * both, rows + answers)}
+        found.append({"label": name, "rows": rows, "accuracy": float((true == given).mean()), **shares})
+    return tuple(sorted(found, key=lambda one: (not one["rows"], np.nan_to_num(one["f1"]))))
+
+
+def label_lines(labels: Sequence[Json]) -> list[str]:
+    own = [
+        f"{one['label']} {one['accuracy']:.1%} (it finds {one['recall']:.0%} of {one['rows']:,})"
+        for one in labels
+        if one["rows"]
+    ]
+    rest = f"; and {len(own) - 6:,} more" * (len(own) > 6)
+    return [f"Accuracy by label, the worst found first: {'; '.join(own[:6])}{rest}."] * bool(own)
 
 
 def accuracy_line(subject: Subject) -> str:

@@ -1,6 +1,6 @@
 """`diff`: how two versions of a model differ, and which layers are to blame."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from scipy.special import softmax
@@ -8,6 +8,7 @@ from scipy.special import softmax
 from neurofault.base.errors import InputError
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import sign_test
+from neurofault.core import TextSpace
 from neurofault.differences.blame import Layer, blame
 from neurofault.differences.versions import Version
 from neurofault.gate.conditions import LISTED, Condition, max_disagree
@@ -76,6 +77,16 @@ def _described(layer: Layer, swapped: bool, *keys: str) -> Json:
     return {"layer": ours, "against_layer": theirs} | own
 
 
+def _of_one_length(version: Version, gaps: np.ndarray) -> np.ndarray:
+    """Rows by falling difference. Layers are matched by their shapes, so of texts only those of one length count."""
+    order, space = np.argsort(-gaps, kind="stable"), version.subject.network.space
+    if not isinstance(space, TextSpace):
+        return order
+    order = order[:2000]
+    lengths = np.array(list(map(len, space.tokenize(version.subject.batch(order).stored)["input_ids"])))
+    return order[lengths == np.bincount(lengths, gaps[order] + 1e-12).argmax()]
+
+
 def compared(first: Version, second: Version, suite: Suite, most: float | None) -> Diff:
     differ, gaps = measured(first, second)
     rows, accuracies = len(differ), [one.subject.evaluation.accuracy for one in (first, second)]
@@ -87,7 +98,9 @@ def compared(first: Version, second: Version, suite: Suite, most: float | None) 
     try:
         matters, swapped = _matters(first, second, differ, gaps), first.quantized and not second.quantized
         host, guest = (second, first) if swapped else (first, second)  # the host computes best in floating point
-        every, blamed = blame(host, guest, np.argsort(-gaps, kind="stable"), matters)
+        order = _of_one_length(host, gaps)
+        host, guest = (replace(one, first=order[0]) if len(order) < rows else one for one in (host, guest))
+        every, blamed = blame(host, guest, order, matters)
     except InputError as error:
         lines.append(f"Their layers were not compared, since {str(error).rstrip('.')}.")
     else:

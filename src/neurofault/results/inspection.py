@@ -8,8 +8,9 @@ import numpy as np
 from neurofault.backends.pytorch import running
 from neurofault.base.errors import listing
 from neurofault.base.result import Json, Result, Summary
-from neurofault.core import Classification, Data, Guess, Model, Network, Subject, pick_device
+from neurofault.core import Classification, Data, Guess, Model, MultiLabel, Network, Subject, pick_device
 from neurofault.reading.fitting import fit
+from neurofault.reading.several import wanted
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -64,9 +65,15 @@ def of_network(network: Network, guesses: Sequence[Guess] = ()) -> Inspection:
     if isinstance(task, Classification):
         form = f"ending in {closing}" if closing else "as probabilities" if task.probabilities else "as logits"
         output = f"{task.count} classes{' from one output' * (task.width == 1)}, {form}"
+    elif isinstance(task, MultiLabel):
+        output = f"{task.width} labels, each given or not"
     return Inspection(
         format=network.model.origin.format,
-        input_shape=network.preprocess.layout.shape,
+        input_shape=network.space.shape[1:]
+        if network.space.kind == "text"
+        else network.space.main.shape
+        if network.preprocess.feed
+        else network.preprocess.layout.shape,
         output=output,
         parameters=sum(tensor.numel() for tensor in network.parameters.values()),
         layers=tuple({"layer": one.name, "kind": one.kind, "neurons": one.size} for one in network.anatomy.layers),
@@ -89,7 +96,10 @@ def without_data(model: Model, device: str | None) -> Inspection:
     if model.origin.image_size and len(shape) == 3:
         shape = (shape[0], *model.origin.image_size)
     parameters = sum(tensor.numel() for tensor in model.module.parameters())
-    if None in shape:
+    if model.tokenizer is not None:
+        with running(fit(model, Data(["a short text", "another one"], [0, 1]), pick_device(device))[0]) as network:
+            return of_network(network)
+    if None in shape or len(wanted(model)[0]) > 1:
         return Inspection(
             format=model.origin.format,
             input_shape=None,
@@ -100,5 +110,7 @@ def without_data(model: Model, device: str | None) -> Inspection:
         )
     low, high = model.bounds or (0, 1)
     x = np.random.default_rng(0).uniform(low, high, (2, *filter(None, shape))).astype(np.float32)
-    with running(fit(replace(model, columns=None), Data(x, [0, 1]), pick_device(device))[0]) as network:
+    with running(
+        fit(replace(model, columns=None, transformer=None), Data(x, [0, 1]), pick_device(device))[0]
+    ) as network:
         return of_network(network)

@@ -43,13 +43,18 @@ class Plan:
                 f"The model gives no gradients, so {localizer.name} and {generator.name} were used, which find less."
             )
         generator = generator or Rivals()
-        if cost > HEAVY and isinstance(generator, Rivals):
+        text = subject.network.space.kind == "text"
+        if cost > HEAVY and isinstance(generator, Rivals) and not text:
             generator = Rivals(rivals=2, steps=10)
             savings.append("the search tried each seed's 2 likeliest wrong classes for 10 steps (`generate` does more)")
         if cost > HEAVY and localizer is None:
             localizer = Ochiai()
             savings.append("neurons were ranked by ochiai, without trial refits (--localizer refit runs them)")
-        affordable = int(np.clip(STAGE / (cost * max(generator.load[0], 40)), 4, SEEDS))
+        affordable = int(
+            np.clip(
+                STAGE / (cost * (60 if text and generator.needs_gradients else max(generator.load[0], 40))), 4, SEEDS
+            )
+        )
         if seeds is None and affordable < SEEDS:
             savings.append(f"{affordable} seeds were searched (--seeds sets more)")
         rows = len(subject) if all_rows else min(affordable_rows(subject), len(subject))

@@ -12,14 +12,14 @@ from neurofault.base.errors import InputError, counted
 from neurofault.base.options import as_typed
 from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval, ratio, sign_test
-from neurofault.core import Finding, Model, Subject, revised, turns, with_weights
+from neurofault.core import Finding, Model, Subject, is_text, revised, turns, with_weights
 from neurofault.diagnoses.case import Proof
 from neurofault.diagnoses.table import CAUSES
 from neurofault.formats.models.load import save_model
 from neurofault.generators import driver
 from neurofault.generators.judge import Budget
 from neurofault.generators.table import Rivals
-from neurofault.localizers.ranking import Focus
+from neurofault.localizers.ranking import Focus, numbers
 from neurofault.localizers.sampling import split
 from neurofault.repairs.request import Patch, Request, patched
 from neurofault.repairs.table import RepairMethod
@@ -108,10 +108,8 @@ def with_failures(side: Subject, budget: Budget) -> Subject:
     """The side's rows, and failures generated from its own seeds."""
     found = driver.generate(side, Rivals(rivals=2), budget, SEARCHED).failures
     data = revised(side.data, seeds=np.concatenate([side.groups, side.groups[found["source"]]]))
-    data.x, y = (
-        np.concatenate([side.batch(np.arange(len(side))).stored, found["x"]]),
-        np.concatenate([side.y, found["y"]]),
-    )
+    x, y = np.concatenate([side.batch(np.arange(len(side))).stored, found["x"]]), np.concatenate([side.y, found["y"]])
+    data.x = x.astype(object) if is_text(side.data) else x
     return replace(side, data=data, y=y, index=np.arange(len(y)), given=None)
 
 
@@ -142,6 +140,8 @@ def _unlearned(held: Subject, patch: Patch, shares: Json, max_drop: float) -> tu
     fresh = (
         f"Class {left} still stands out in a fresh search; try more --rounds, more --steps or more data."
         if left
+        else "Only the word's embedding was changed."
+        if held.network.space.kind == "text"
         else "No class stands out in a fresh search, which does not show that no backdoor is left."
     )
     return improved, (
@@ -206,13 +206,16 @@ def run(request: Request, held: Subject, settings: RepairMethod, proofs: Sequenc
     elif not patch.weights:
         why = "the data has too few failures, or too few passes, to fit on" if patch.what == Patch.what else patch.what
         verdict = f"There is nothing to repair: {why}."
+    anatomy = held.network.anatomy
+    changed_neurons = dict.fromkeys(one for n in numbers(anatomy, patch.neurons) for one in anatomy.members(n))
     result = Repair(
         before=shares["before"], after=shares["after"],
         repair_rate=shares["repair_rate"], break_rate=shares["break_rate"],
         robust_before=shares.get("robust_before"), robust_after=shares.get("robust_after"),
         trigger_before=shares.get("trigger_before"), trigger_after=shares.get("trigger_after"),
         intervals={name: interval(*count) for name, count in counts.items()}, held_out=len(held),
-        neurons=tuple((n.layer, n.index) for n in patch.neurons), improved=improved, verdict=verdict,
+        neurons=tuple((layer.name, index) for layer, index in map(anatomy.locate, changed_neurons)),
+        improved=improved, verdict=verdict,
     )  # fmt: skip
     return result, patch
 

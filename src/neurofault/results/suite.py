@@ -16,6 +16,7 @@ from neurofault.base.statistics import interval
 from neurofault.core import NO_ANSWER, Arrays, Data, Subject, revised
 from neurofault.formats.data import arrays, images
 from neurofault.generators.driver import Found
+from neurofault.report import spreadsheet
 from neurofault.runs.inputs import files_of
 
 EXPORTED = re.compile(r"row\d+_as_-?\d+\.(png|wav)")
@@ -58,9 +59,14 @@ class Suite(Result):
             arrays.write_npz(scratch, self._saved)
 
     def export(self, folder: str | PathLike[str], *, force: bool = False) -> None:
-        """Write each failure as PNG or WAV, in a folder per true class, which is itself valid data."""
-        exportable(str(self._saved["kind"]), self.x.dtype, self.y.ndim > 1)
+        """Write each failure as PNG or WAV, in a folder per true class; or all as failures.csv, for a table or text."""
+        exportable(kind := str(self._saved["kind"]), self.x.dtype, self.y.ndim > 1 or "input_names" in self._saved)
         target = export_folder(Path(folder), force, files_of(self))
+        if kind in ("table", "text"):
+            with staged(target) as scratch:
+                scratch.mkdir(exist_ok=True)
+                (scratch / "failures.csv").write_text(spreadsheet.render(self._columns()), "utf-8", newline="")
+            return
         earlier = [file for file in target.glob("*/*") if EXPORTED.fullmatch(file.name)]
         with staged(target) as scratch:
             for x, y, predicted, source in zip(self.x, self.y, self.predicted, self.source, strict=True):
@@ -76,9 +82,22 @@ class Suite(Result):
         for file in stale:
             file.unlink()
 
+    def _columns(self) -> Arrays:
+        """The inputs under the user's own names, and then what is known of each failure."""
+        x, rows = self.x[:, None] if self.x.ndim == 1 else self.x, self.summary().rows
+        names = self._saved.get("column_names", np.array(["text", "text_pair"][: x.shape[1]])).tolist()
+        words = self._saved.get("column_categorical", np.full(len(names), x.dtype.kind == "U"))
+        found = {
+            name: cells if own or cells.dtype.kind != "U" else np.where(cells == "", "nan", cells).astype(float)
+            for name, cells, own in zip(names, x.T, words, strict=True)
+        }
+        own = {key: np.array([str(row[key]) for row in rows], str) for key in ("label", "predicted")}
+        own |= {"source": self.source, "distance": self.distance}
+        return found | {key + "_" * (key in found): values for key, values in own.items()}
+
     def to_data(self) -> Data:
         """The failures as labelled data."""
-        return revised(arrays.described(self._saved, "x", "y"), name="failures")
+        return revised(arrays.described(self._saved, ["x"], "y"), name="failures")
 
     def _fields(self) -> Json:
         return {
@@ -114,12 +133,14 @@ class Suite(Result):
 
 
 def sentences(found: Found) -> list[str]:
-    seeds, broken, norm = len(found.rows), len(found.broken), "L2" if found.budget.norm == "l2" else "L-infinity"
+    seeds, broken, distance = len(found.rows), len(found.broken), found.budget.distance
+    within = f"within an {'L2' if found.budget.norm == 'l2' else 'L-infinity'} distance of {distance:.4g}"
+    within = f"by editing up to {100 * distance:.3g}% of their words" if found.budget.norm == "words" else within
     if not seeds:
         return ["There were no seeds to start from, so no failures were generated."]
     lines = [
-        f"{found.method} broke {broken:,} of {seeds:,} seeds ({broken / seeds:.1%}) within an {norm} distance of "
-        f"{found.budget.distance:.4g}: {len(found.failures['x']):,} failures from {found.total('queries'):,} queries."
+        f"{found.method} broke {broken:,} of {seeds:,} seeds ({broken / seeds:.1%}) {within}: "
+        f"{len(found.failures['x']):,} failures from {found.total('queries'):,} queries."
     ]
     if "raised" in found.synthesized:
         lines.append(
@@ -145,16 +166,18 @@ def export_folder(path: Path, force: bool, inputs: Collection[Path]) -> Path:
 
 
 def exportable(kind: str, dtype: np.dtype, regression: bool) -> None:
-    if regression or not ((kind == "image" and dtype == np.uint8) or (kind == "audio" and dtype.kind == "f")):
+    if kind not in ("table", "text") and (
+        regression or not ((kind == "image" and dtype == np.uint8) or (kind == "audio" and dtype.kind == "f"))
+    ):
         raise InputError(
-            f"Only classified 8-bit images and audio can be exported without changing them, and this is {dtype} "
-            f"{kind} data. Leave out --export: failures.npz holds them exactly."
+            "Only tables, text, and classified 8-bit images and audio of one input can be exported without changing "
+            f"them, and this is {dtype} {kind} data. Leave out --export: failures.npz holds them exactly."
         )
 
 
 def saved(subject: Subject, failures: Arrays) -> Arrays:
     """Failures as they are stored: with their seeds' places in the data, and all that is needed to read them back."""
-    return failures | {"source": subject.index[failures["source"]]} | arrays.description(subject)
+    return failures | {"source": subject.index[failures["source"]]} | arrays.description(subject, failures["x"])
 
 
 def suite_of(subject: Subject, found: Found) -> Suite:

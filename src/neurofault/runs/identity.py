@@ -15,7 +15,7 @@ import torch
 
 from neurofault.backends.pytorch import running
 from neurofault.base.result import Json, strict
-from neurofault.core import Data, Files, Model, Network, Subject, generator_for
+from neurofault.core import Data, Files, Model, Network, Subject, generator_for, is_text
 from neurofault.generators.own import OwnGenerator
 from neurofault.localizers.own import OwnLocalizer
 from neurofault.localizers.ranking import Neuron, Ranking
@@ -98,9 +98,11 @@ def _answers(network: Network, stored: np.ndarray) -> list[float]:
 
     Each sum is of positive terms with fixed random factors, so rounding barely moves it, and any real change does.
     """
-    noise = 2 * torch.rand(stored.shape, generator=generator_for(0)).numpy() - 1
-    noise = (noise.T * np.geomspace(0.01, 1, len(stored))).T * ~network.space.frozen
-    x = network.decode(np.concatenate([stored, network.space.encode(stored, torch.from_numpy(noise))]))
+    if network.space.kind != "text":
+        noise = 2 * torch.rand(stored.shape, generator=generator_for(0)).numpy() - 1
+        noise = (noise.T * np.geomspace(0.01, 1, len(stored))).T * ~network.space.frozen
+        stored = np.concatenate([stored, network.space.encode(stored, torch.from_numpy(noise))])
+    x = network.decode(stored)
 
     def sums(values: torch.Tensor) -> torch.Tensor:
         values = values.flatten(1).cpu().double().nan_to_num(0, 0, 0)
@@ -128,6 +130,8 @@ def data_digest(subject: Subject) -> str:
         digest.update(np.asarray(array).tobytes())
     if isinstance(x, Files):
         digest.update(x.fingerprint().encode())
+    elif is_text(subject.data):
+        digest.update(subject.checksums.tobytes())
     else:
         for start in range(0, len(subject), 256):
             digest.update(np.ascontiguousarray(x[subject.index[start : start + 256]]).data)

@@ -31,7 +31,7 @@ from neurofault.results import check as checking
 from neurofault.results import repair as scoring
 from neurofault.results.arrays import run_arrays
 from neurofault.results.check import Check, Record
-from neurofault.results.diagnosis import findings_of, groups_of
+from neurofault.results.diagnosis import findings_of, groups_of, labels_of
 from neurofault.results.plan import Plan
 from neurofault.results.repair import Repair, cure_for
 from neurofault.results.replay import Replay, empty_replay, replayed
@@ -113,7 +113,7 @@ def check(
         )
         result = Check(localize=ranking, generate=suite, repair=mended, passed=passed, verdict=verdict, _record=record)
         result = replace(result, findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested)
-        result = run.stamp(replace(result, groups=groups_of(subject)))
+        result = run.stamp(replace(result, groups=groups_of(subject), labels=labels_of(subject)))
         if run.out:
             run.out.write(result.to_dict(), arrays)
     if mended and patch:

@@ -15,7 +15,16 @@ from neurofault.formats.data.load import load_data
 from neurofault.localizers.ranking import Focus, Ranking
 from neurofault.localizers.table import LocalizerMethod, Refit
 from neurofault.results.arrays import run_arrays
-from neurofault.results.diagnosis import Diagnosis, accuracy_line, coverage_of, findings_of, group_lines, groups_of
+from neurofault.results.diagnosis import (
+    Diagnosis,
+    accuracy_line,
+    coverage_of,
+    findings_of,
+    group_lines,
+    groups_of,
+    label_lines,
+    labels_of,
+)
 from neurofault.verbs.run import DataLike, File, ModelLike, Run, RunOptions, open_data, opened
 
 
@@ -44,11 +53,16 @@ def diagnose(
         for_triggers = None if cause is None else math.inf  # who names the cause is ready to wait
         diagnosed, ranking = examine(run, tested, known, FULL, Refit(), 10, for_triggers)
         findings, groups = findings_of(subject, diagnosed.proofs, known), groups_of(subject)
-        verdict = (accuracy_line(subject), *coverage_of(diagnosed), *group_lines(groups))
+        verdict = (
+            accuracy_line(subject),
+            *coverage_of(diagnosed),
+            *group_lines(groups),
+            *label_lines(labels_of(subject)),
+        )
         arrays = run_arrays(subject, ranking, None, findings=findings, diagnosed=diagnosed)
         result = Diagnosis(
             findings=findings, tested=tuple(diagnosed.tested), not_tested=diagnosed.not_tested, verdict=verdict,
-            groups=groups, localize=ranking, _exhibits=arrays["exhibits"],
+            groups=groups, labels=labels_of(subject), localize=ranking, _exhibits=arrays["exhibits"],
         )  # fmt: skip
         result = run.stamp(result)
         if run.out:

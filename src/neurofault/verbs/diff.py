@@ -17,7 +17,7 @@ from neurofault.results.diff import Diff, compared
 from neurofault.results.suite import suite_of
 from neurofault.verbs.run import DataLike, File, ModelLike, RunOptions, opened
 
-SHARED = ("bounds", "mean", "std", "classes", "tolerance", "columns")
+SHARED = ("bounds", "mean", "std", "classes", "tolerance", "columns", "transformer", "tokenizer")
 
 
 def diff(

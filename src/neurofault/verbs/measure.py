@@ -126,9 +126,15 @@ def robustness(
     at_least("seeds", seeds, 1)
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         distances = [run.budget(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
+        run.subject.network.require_numbers("`robustness`")
         if not run.subject.network.task.has_classes and names != ["everyday"]:
+            why = (
+                "these rows have several labels"
+                if run.subject.network.model.multi_label
+                else "--tolerance makes this a regression"
+            )
             raise InputError(
-                "Attacks and CLEVER need classes, and --tolerance makes this a regression. "
+                f"Attacks and CLEVER need classes, and {why}. "
                 "Use `generate`, which gives the share of seeds that small changes break."
             )
         second = None if against is None else as_model(against)
@@ -216,6 +222,7 @@ def shapley(
     at_least("samples", samples, 1)
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
         subject, network = run.subject, run.subject.network
+        network.require_numbers("`shapley`")
         rows, changed = getattr(perturbed, "source", np.arange(len(subject))), getattr(perturbed, "x", perturbed)
         other = Data(changed, np.zeros(len(changed)))
         stored = np.asarray(

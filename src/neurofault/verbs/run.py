@@ -1,6 +1,7 @@
 """What every verb does before and after its own work."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -12,8 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from neurofault.base.errors import InputError
-from neurofault.base.options import at_least
+from neurofault.base.errors import InputError, choose
+from neurofault.base.options import at_least, share
 from neurofault.base.result import Result
 from neurofault.core import Data, Model, Subject
 from neurofault.formats.data import images
@@ -64,8 +65,14 @@ class Run:
         self, distance: float | None, norm: str = "linf", queries: int | None = None, shrink: bool = False
     ) -> Budget:
         space = self.subject.network.space
+        if space.kind == "text" and norm not in ("linf", "words"):
+            raise InputError("The distance of a text is the share of its words that change. Leave out --norm.")
+        choose(dict.fromkeys(("linf", "l2")), "linf" if space.kind == "text" else norm, "--norm")
         if distance is None:  # for L2, half the way to a corner of the usual box
-            distance = space.usual_distance * (self.subject.network.sample[0].size ** 0.5 / 2 if norm == "l2" else 1)
+            distance = space.usual_distance * (math.prod(space.main.shape) ** 0.5 / 2 if norm == "l2" else 1)
+        if space.kind == "text":
+            norm = "words"
+            share("distance", distance)
         if norm == "linf" and distance > 1:
             raise InputError(
                 f"--distance is {distance:g}, but it is a share of the input range, from 0 to 1. "

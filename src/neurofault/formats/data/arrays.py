@@ -3,11 +3,11 @@
 import math
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -15,12 +15,16 @@ from neurofault.base.errors import InputError, listing, reading
 from neurofault.base.files import Ours
 from neurofault.base.limits import within
 from neurofault.base.result import Json
-from neurofault.core import Arrays, Columns, Data, Guess, Subject, revised
+from neurofault.core import Arrays, Columns, Data, Guess, MultiLabel, SeveralSpace, Subject, revised
+from neurofault.core.columns import coded
 
 FAILURES = "failures.npz"
 PAIRS = [("x", "y"), ("images", "labels"), ("inputs", "labels"), ("inputs", "targets"), ("features", "labels")]
 PAIRS += [("data", "labels"), ("data", "target"), ("x", "labels"), ("arr_0", "arr_1")]
-COLUMNS = [f"column_{item.name}" for item in fields(Columns)]
+LABELS = ("y", "label", "labels", "target", "targets")
+OF_COLUMNS = ("names", "low", "high", "whole", "frozen")
+COLUMNS = [f"column_{name}" for name in OF_COLUMNS]
+SAID = ("classes", "source", "sample_rate", "kind", "max_value", "multi_label", "input_names", "column_categorical")
 
 
 def _pairs(split: str) -> list[tuple[str, str]]:
@@ -88,27 +92,72 @@ def read_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r" if _size(file, path.stat().st_size, str(path)) else None)
 
 
-def read(path: Path, split: str, labels: Path | None, label: str | None) -> Data:
+def read(path: Path, split: str, labels: Path | None, label: str | None, inputs: Sequence[str] = ()) -> Data:
     if path.suffix.lower() == ".npy":
         x, beside = read_npy(path), labels or _labels_beside(path)
         guess = Guess("labels", f"The labels are {beside.name}, beside the inputs.", "--labels")
         return revised(Data(x, np.array(read_npy(beside))), files=(path, beside), guesses=() if labels else (guess,))
     with reading(path, "NPZ"), zipfile.ZipFile(path) as archive:
         keys = [name[:-4] for name in archive.namelist()]
-    pair, guess = _chosen(path, keys, split, label)
-    found = read_npz(path, [*pair, "classes", "source", "sample_rate", "kind", "max_value", *COLUMNS])
+    inputs, y, guess = _several(path, keys, split, label, inputs)
+    saved = [key for key in keys if key.startswith("input_") and "input_names" in keys]
+    found = read_npz(path, [*inputs, y, *SAID, *COLUMNS, *saved])
     with reading(path, "NPZ"):
-        return revised(described(found, *pair), files=(path,), guesses=(guess,))
+        return revised(described(found, inputs, y), files=(path,), guesses=(guess,))
 
 
-def described(found: Mapping[str, np.ndarray], x: str, y: str) -> Data:
+def _several(
+    path: Path, keys: list[str], split: str, label: str | None, inputs: Sequence[str]
+) -> tuple[Sequence[str], str, Guess]:
+    """The names of the inputs and the labels. Where no array is plainly the input, all beside the labels are."""
+    labels = [key for key in keys if key.lower() in ([label.lower()] if label else LABELS)]
+    if not inputs:
+        try:
+            (x, y), guess = _chosen(path, keys, split, label)
+            return [x], y, guess
+        except InputError:
+            inputs = [key for key in keys if key not in (*labels, *SAID)]
+            if len(labels) != 1 or len(inputs) < 2:
+                raise
+    if len(labels) != 1 or not set(inputs) <= set(keys):
+        raise InputError(
+            f"{path} holds {listing(keys, 30)}. Name its inputs with --inputs, and its labels with --label."
+        )
+    sentence = f"The inputs are the arrays {listing(inputs, 30)}, and the labels {labels[0]!r}."
+    return inputs, labels[0], Guess("labels", sentence, "--inputs, --label")
+
+
+def described(found: Mapping[str, np.ndarray], inputs: Sequence[str], y: str) -> Data:
     """The inputs and labels under these keys, read as the other arrays say."""
-    data = Data(found[x], found[y], classes=found["classes"].tolist() if "classes" in found else None)
+    x: Any = {name: found[name] for name in inputs} if len(inputs) > 1 else found[inputs[0]]
+    if "input_names" in found:
+        x = {name: found.get(f"input_{place}", found[inputs[0]]) for place, name in enumerate(found["input_names"])}
+    table = (
+        Columns(**cast(Any, {name: found[f"column_{name}"] for name in OF_COLUMNS})) if COLUMNS[0] in found else None
+    )
+    if table and "column_categorical" in found:
+        x, table = _from_cells(found[inputs[0]], table, found["column_categorical"])
+    data = Data(x, found[y], classes=found["classes"].tolist() if "classes" in found else None)
     data.sample_rate = int(found["sample_rate"]) if "sample_rate" in found else None
     seeds = found["source"] if found.get("source", np.empty(())).shape == (len(data),) else None
-    said = {key: found[key].item() for key in ("kind", "max_value") if key in found and seeds is not None}
-    table = Columns(*(found[key] for key in COLUMNS)) if COLUMNS[0] in found else None
+    said = {
+        key: found[key].item() for key in ("kind", "max_value", "multi_label") if key in found and seeds is not None
+    }
     return revised(data, seeds=seeds, columns=table, **said)
+
+
+def _from_cells(cells: np.ndarray, table: Columns, categorical: np.ndarray) -> tuple[np.ndarray, Columns]:
+    import pandas as pd
+
+    x, categories = np.zeros(cells.shape), {}
+    for place, name in enumerate(table.names.tolist()):
+        if categorical[place]:
+            x[:, place], categories[name] = coded(pd.Series(cells[:, place], dtype=object))
+        else:
+            x[:, place] = [float(cell or "nan") for cell in cells[:, place]]
+    high = np.array([len(categories.get(name, ())) for name in table.names])
+    low, high = np.where(categorical, 0, table.low), np.where(categorical, high, table.high)
+    return x, replace(table, categories=categories, low=low, high=high)
 
 
 def _chosen(path: Path, keys: list[str], split: str, label: str | None) -> tuple[tuple[str, str], Guess]:
@@ -150,17 +199,27 @@ def _labels_beside(path: Path) -> Path:
     raise InputError(f"{path} holds inputs alone. Name the NPY file of their labels with --labels.")
 
 
-def description(subject: Subject) -> Arrays:
-    """What an NPZ must hold besides `x` and `y`, to be read back as the subject's data was read."""
-    data, space = subject.data, subject.network.space
-    found: Json = {"kind": space.kind, "max_value": space.max_value or 0, "sample_rate": data.sample_rate}
-    found |= {
-        f"column_{key}": value for key, value in (asdict(data.origin.columns) if data.origin.columns else {}).items()
-    }
-    named = subject.network.model.classes or subject.names != tuple(map(str, range(len(subject.names))))
-    if subject.network.task.has_classes and named:
+def description(subject: Subject, x: np.ndarray) -> Arrays:
+    """What an NPZ must hold besides `y`, for these stored rows to be read back as the subject's data was read."""
+    data, whole, columns = subject.data, subject.network.space, subject.data.origin.columns
+    space = whole.main
+    found: Json = {"x": x, "kind": space.kind, "max_value": space.max_value or 0, "sample_rate": data.sample_rate}
+    found |= {f"column_{key}": getattr(columns, key) for key in OF_COLUMNS if columns}
+    if isinstance(whole, SeveralSpace):
+        named = whole.unpacked(x)
+        found["x"], names = (
+            named.pop(whole.parts[0].name),
+            [n for n in data.origin.inputs if n in whole.unpacked(x[:0])],
+        )
+        found |= {"input_names": names} | {f"input_{names.index(name)}": values for name, values in named.items()}
+    if columns and columns.categories:
+        found |= {"x": columns.cells(found["x"]), "column_categorical": columns.categorical}
+    if isinstance(subject.network.task, MultiLabel):
+        found |= {"multi_label": True, "classes": subject.names[1:]}
+    called = subject.network.model.classes or subject.names != tuple(map(str, range(len(subject.names))))
+    if subject.network.task.has_classes and called:
         found["classes"] = subject.names
-    return {key: np.array(value) for key, value in found.items() if value is not None}
+    return {key: np.asarray(value) for key, value in found.items() if value is not None}
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray], compress: bool = False) -> None:

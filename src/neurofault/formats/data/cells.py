@@ -1,13 +1,16 @@
-"""Finds the header, the rows and the column of labels in a CSV, a workbook or a Parquet file."""
+"""Finds the header, the rows and the column of labels in a CSV, a workbook, a Parquet file or JSON Lines."""
 
 from __future__ import annotations
 
 import codecs
 import csv
 import itertools
+import json
+import re
 import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
@@ -22,8 +25,9 @@ if TYPE_CHECKING:
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 PARQUET = (".parquet", ".pq")
-SUFFIXES = (".csv", ".tsv", *WORKBOOKS, *PARQUET)
-USUAL_LABELS = ("label", "class", "target")
+JSON_LINES = (".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", *WORKBOOKS, *PARQUET, *JSON_LINES)
+USUAL_LABELS = ("label", "class", "target", "labels")
 SEPARATORS = ",;\t|"
 TOP = 50  # rows that are searched for the header
 CELL_BYTES = 64  # a short Python string and the pointer to it
@@ -50,6 +54,11 @@ class Table:
     unnamed: tuple[str, ...] = ()  # columns whose header cell is empty, and a stored index
     guesses: tuple[Guess, ...] = ()
     group: Sequence[str] = ()
+    more_labels: tuple[str, ...] = ()  # columns, where each row has several
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.label, *self.more_labels
 
     @property
     def groups(self) -> dict[str, np.ndarray]:
@@ -72,15 +81,23 @@ def plain(name: str) -> str:
 
 def read(path: Path, choices: Choices) -> Table:
     suffix = existing(path).suffix.lower()
-    table = _parquet(path) if suffix in PARQUET else (_workbook if suffix in WORKBOOKS else _csv)(path, choices)
+    if suffix in (*PARQUET, *JSON_LINES):
+        table = _parquet(path) if suffix in PARQUET else _json_lines(path, choices)
+    else:
+        table = (_workbook if suffix in WORKBOOKS else _csv)(path, choices)
     frame = table.frame
     if frame.columns.duplicated().any():
         twice = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{table.name} has two columns named {twice!r}. Rename one.")
     if not len(frame):
         raise InputError(f"{table.name} has no rows below its header. Give at least one labelled input.")
-    table = replace(table, label=table.column(choices.label)) if choices.label else _with_usual_label(table)
-    blank = frame[table.label].isna() | (frame[table.label] == "")
+    if choices.label:
+        whole = plain(choices.label) in map(plain, frame.columns)
+        first, *more = map(table.column, [choices.label] if whole else choices.label.split(","))
+        table = replace(table, label=first, more_labels=tuple(more))
+    else:
+        table = _with_usual_label(table)
+    blank = frame[table.label].isna() | (frame[table.label].astype(str) == "")
     if blank.any():
         row = blank.idxmax()
         held = listing([repr(str(cell)[:40]) for cell in frame.loc[row] if str(cell)])
@@ -108,7 +125,7 @@ def _width(cells: tuple[str, ...]) -> int:
 
 def _header(rows: Iterable[Row], label: str | None) -> Row | None:
     """The first of the widest rows that name the label column: a title such as "Class, 3b" may name it too."""
-    wanted = {plain(label)} if label else set(USUAL_LABELS)
+    wanted = {plain(label), plain(label.split(",")[0])} if label else set(USUAL_LABELS)
     naming = [row for row in itertools.islice(rows, TOP) if _width(row[1]) > 1 and wanted & set(map(plain, row[1]))]
     return max(naming, key=lambda row: _width(row[1]), default=None)
 
@@ -149,10 +166,23 @@ def _below(header: Row, rows: Iterable[Row], name: str, unit: str) -> Table:
     return Table(frame[kept].set_axis(columns, axis=1), name, unit, unnamed=unnamed, guesses=tuple(guesses))
 
 
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
+
+
 def _records(file: TextIO, separator: str) -> Iterator[Row]:
     """They end with an empty row, unless a quote that is never closed has swallowed the rest of the file."""
     file.seek(0)
     lines = itertools.chain([file.readline().removeprefix("\ufeff")], file, ["\n"])
+    if separator == "\t":
+        kept = list(lines)
+        lines = itertools.chain(kept)
+        # Many TSV files of text quote nothing, so a quote is only a quote where it goes round a whole cell.
+        if len(tabs := {line.count("\t") for line in kept if line.strip()}) == 1 and tabs != {0}:
+            for number, line in enumerate(kept, 1):
+                cells = [cell.strip() for cell in line.split("\t")]
+                yield number, tuple(_unquoted(cell) for cell in cells) if line.strip() else ()
+            return
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
@@ -173,7 +203,9 @@ def _csv(path: Path, choices: Choices) -> Table:
             with path.open(encoding=choices.encoding or "utf-8", newline="") as file:
                 found = {mark: row for mark in SEPARATORS if (row := _header(_records(file, mark), choices.label))}
                 if found:
-                    mark = max(found, key=lambda mark: _width(found[mark][1]))
+                    # A line of text can hold the word "class" between commas, but comes after the header.
+                    top = min(found, key=lambda mark: (found[mark][0], -_width(found[mark][1])))
+                    mark = top if top == "\t" else max(found, key=lambda mark: _width(found[mark][1]))
                     rows = list(_records(file, mark))
                     if rows[-1][1]:
                         raise InputError(
@@ -231,6 +263,21 @@ def _workbook(path: Path, choices: Choices) -> Table:
         return table
     sentence = f"The sheet {name!r} was read, as the only one of {len(sheets)} with the column of labels."
     return replace(table, guesses=(Guess("files", sentence, "--sheet"), *table.guesses))
+
+
+def _json_lines(path: Path, choices: Choices) -> Table:
+    import pandas as pd
+
+    within("DECODED_BYTES", 8 * path.stat().st_size, path)
+    records = {}
+    with reading(path, "JSON Lines"), path.open(encoding=choices.encoding or "utf-8-sig") as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                with suppress(ValueError):
+                    records[number] = json.loads(line)
+                if not isinstance(records.get(number), dict):
+                    raise InputError(f"Line {number} of {path} is no JSON object. Write one object on each line.")
+    return Table(pd.DataFrame(list(records.values()), list(records)), str(path), "Line")
 
 
 def _parquet(path: Path) -> Table:

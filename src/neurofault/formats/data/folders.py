@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from neurofault.base.errors import InputError, counted, listing, reading
-from neurofault.core import Data, Guess
+from neurofault.core import Data, Guess, revised
 from neurofault.formats.data import cells, media, tables
 
 SPLITS = {"test": ("test", "testing", "val", "valid", "validation"), "train": ("train", "training")}
@@ -128,7 +128,7 @@ def _classes(folder: Path, files: list[Path], tops: list[str]) -> Iterator[Guess
 
 def file_columns(table: cells.Table, drop: Sequence[str]) -> list[str]:
     """The columns whose first cells name images or audio, likeliest first. A table of features has none."""
-    unused = {table.label, *(table.column(name) for name in drop if name)}
+    unused = {*table.labels, *(table.column(name) for name in drop if name)}
     top = table.frame.head(10)
     counts = {name: sum(media.is_media(str(cell)) for cell in top[name]) for name in top if name not in unused}
     return sorted(filter(counts.get, counts), key=lambda name: -counts[name])
@@ -157,11 +157,16 @@ def read_listed(
     unlisted = sorted(file for file in near - set(files) if media.is_media(file.name))
     y, of_table = tables.labels(table)
     sentence = f"The files are those of the column {columns[0]!r}"
-    if others := [name for name in table.frame if name not in (columns[0], table.label, *table.groups)]:
+    if others := [name for name in table.frame if name not in (columns[0], *table.labels, *table.groups)]:
         sentence += f"; {counted(len(others), 'column')} not used: {listing(others)}"
+    dropped = {*table.unnamed, *(table.column(name) for name in drop if name)}
+    beside = tables.plain_numbers(table, [name for name in others if name not in dropped])
+    sentence += ", unless the model takes a second input" * (beside is not None)
     of_column = Guess("files", f"{sentence}.", "--drop", doubtful=len(columns) > 1)
     skipped = _skipped(folder, unlisted, "for not being in the table", doubtful=bool(guesses))
-    return media.read(files, y, decoding, [*guesses, *of_table, of_column, *skipped], table.groups)
+    data = media.read(files, y, decoding, [*guesses, *of_table, of_column, *skipped], table.groups)
+    data.classes = tuple(tables.label_names(table) or ()) or data.classes
+    return data if beside is None else revised(data, inputs={columns[0]: None, "columns": beside})
 
 
 def _on_disk(folder: Path, name: str) -> Path:

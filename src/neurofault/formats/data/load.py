@@ -33,12 +33,17 @@ def load_data(
     kind: str | None = None,
     max_value: int | None = None,
     group: Sequence[str] = (),
+    text: Sequence[str] = (),
+    inputs: Sequence[str] = (),
 ) -> Data:
     """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
 
     split: "test" (the default) or "train", where the data has both. limit: keep the first rows.
     labels: the file of labels, for NPY, IDX or a flat folder.
     label: which column of a table, array of an NPZ, or field or position of a Dataset's items holds the labels.
+        Columns joined by commas give each row several.
+    text: a table's column of text, or the two of a pair.
+    inputs: the arrays of an NPZ, or the fields of a Dataset's items, for a model with several inputs.
     sheet: of a workbook, by name. encoding: of a CSV; UTF-8 by default.
     freeze, drop: a table's columns that never change, and those that are not inputs.
     group: columns of a table, or arrays of an NPZ, that are not inputs either. Accuracy is reported by their values.
@@ -49,7 +54,8 @@ def load_data(
     at_least("limit", limit, 1)
     at_least("sample_rate", sample_rate, 1)
     at_least("seconds", seconds, 0.001)
-    split, group = split or "test", [group] if isinstance(group, str) else group
+    group, text, inputs = ([names] if isinstance(names, str) else names for names in (group, text, inputs))
+    split = split or "test"
     choose(folders.SPLITS, split, "--split")
     if isinstance(name, Dataset | DataLoader):
         if group:
@@ -57,7 +63,13 @@ def load_data(
         root = getattr(getattr(name, "dataset", name), "root", None)  # as torchvision's sets have
         roots = (Path(root).absolute(),) if isinstance(root, str | Path) else ()
         return _decoded(
-            revised(loaders.read(name, limit, label), files=roots), size, crop, resize, sample_rate, kind, max_value
+            revised(loaders.read(name, limit, label, inputs), files=roots),
+            size,
+            crop,
+            resize,
+            sample_rate,
+            kind,
+            max_value,
         )
     path, guesses = Path(name).expanduser(), []
     choices = cells.Choices(None if label is None else str(label), sheet, encoding, group)
@@ -69,18 +81,24 @@ def load_data(
     with reading(path, "data"):
         is_folder, is_table = path.is_dir(), path.is_file() and path.suffix.lower() in cells.SUFFIXES
         of_arrays = arrays.find(path, split)
+    if inputs and not (of_arrays and of_arrays[0].suffix.lower() == ".npz"):
+        raise InputError(f"--inputs names arrays, and {path} is not an NPZ file. Leave it out.")
     if is_table:
         table = cells.read(path, choices)
-        listed = not freeze and folders.file_columns(table, drop)
-        data = folders.read_listed(path.parent, table, drop, decoding) if listed else tables.read(table, freeze, drop)
-    elif freeze or (drop and not is_folder):
-        raise InputError(f"--freeze and --drop name columns, and {path} is not a table. Leave them out.")
+        if not (freeze or text) and folders.file_columns(table, drop):
+            data = folders.read_listed(path.parent, table, drop, decoding)
+        else:
+            data = tables.read(table, freeze, drop, text)
+    elif freeze or text or (drop and not is_folder):
+        raise InputError(
+            f"--freeze and --drop name columns, as does --text, and {path} is not a table. Leave them out."
+        )
     elif is_folder and (drop or (label_file and label_file.suffix.lower() in cells.SUFFIXES)):
         data = folders.read(path, split, label_file, choices, drop, decoding)
     elif cifar.holds(path):
         data = cifar.read(path, split)
     elif of_arrays:
-        data = arrays.read(existing(of_arrays[0]), split, label_file, choices.label)
+        data = arrays.read(existing(of_arrays[0]), split, label_file, choices.label, inputs)
         guesses += _among(path, of_arrays)
     elif of_idx := idx.find(path, split):
         data = idx.read(existing(of_idx[0]), label_file)
@@ -90,7 +108,7 @@ def load_data(
     else:
         raise InputError(
             (f"{path} is of no known data format." if path.exists() else f"There is no file or folder {path}.")
-            + " Give NPZ, NPY, IDX, CSV, Excel, Parquet, a folder of images or audio, or one of: "
+            + " Give NPZ, NPY, IDX, CSV, Excel, Parquet, JSON Lines, a folder of images or audio, or one of: "
             + f"{', '.join(downloads.PUBLISHED)}."
         )
     if label_file and path.suffix.lower() in (*cells.SUFFIXES, ".npz", ".bin", ".tgz"):
@@ -143,9 +161,8 @@ def load_suite(name: str | PathLike[str], **options: Any) -> Data:
     file = path if path.name == arrays.FAILURES else path / arrays.FAILURES
     if file.exists():
         # The failures carry their labels and frozen columns, so the flags of the data that they came from are spent.
-        kept = {
-            key: value for key, value in options.items() if key not in ("labels", "label", "freeze", "drop", "group")
-        }
+        spent = ("labels", "label", "freeze", "drop", "group", "text", "inputs")
+        kept = {key: value for key, value in options.items() if key not in spent}
         return revised(load_data(file, **kept), name=str(name))
     if (path / "result.json").exists():
         raise InputError(f"{name} is a run that saved no {arrays.FAILURES}. Give the folder of `check` or `generate`.")

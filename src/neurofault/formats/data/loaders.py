@@ -5,7 +5,7 @@ pass, and memory does not grow with the data.
 """
 
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 from neurofault.base.errors import InputError, listing
 from neurofault.base.limits import within
 from neurofault.base.progress import track
-from neurofault.core import Data, Guess, head, revised
+from neurofault.core import Data, Guess, head, is_text, revised
 
 INPUTS = ("x", "image", "img", "pixel_values", "input", "inputs")
 LABELS = ("y", "label", "labels", "target")
@@ -28,14 +28,18 @@ def _fields(item: Any) -> Mapping[Any, Any]:
     return item if isinstance(item, Mapping) else dict(enumerate(item if isinstance(item, tuple | list) else [item]))
 
 
-def _chosen(item: Any, label: str | int | None) -> tuple[Any, Any, Guess]:
+def _chosen(item: Any, label: str | int | None, named: Sequence[str]) -> tuple[Any, Any, Guess]:
     """Which of an item's fields are the input and the label."""
     keys = list(_fields(item))
     if len(keys) < 2:
         raise InputError("The Dataset or DataLoader must yield (input, label) pairs. Add the labels.")
     ordered, shown = not isinstance(item, Mapping), listing([repr(key) for key in keys], 30)
+    given = [key for key in keys if str(key) in map(str, named)]
+    if len(given) != len(named):
+        raise InputError(f"Each item of the Dataset has the fields {shown}. Give `inputs` some of those.")
     if label is None:
-        labels = [key for key in keys if str(key).lower() in LABELS] or (keys[1:] if ordered else [])
+        rest = [key for key in keys if key not in (given or keys[:1])]
+        labels = [key for key in keys if str(key).lower() in LABELS] or (rest if ordered else [])
     else:
         labels = [key for key in keys if str(key) == str(label)]
         labels = labels or [key for at, key in enumerate(keys) if ordered and label in (at, at - len(keys))]
@@ -47,6 +51,7 @@ def _chosen(item: Any, label: str | int | None) -> tuple[Any, Any, Guess]:
         )
     others = [key for key in keys if key != labels[0]]
     inputs = [key for name in INPUTS for key in others if str(key).lower() == name]
+    inputs = [max(given, key=lambda key: np.prod(np.shape(_fields(item)[key])))] if given else inputs
     inputs = inputs or (others[:1] if ordered or len(others) == 1 else [])
     if not inputs:
         raise InputError(f"Each item of the Dataset has the fields {shown}. Give the input the name 'x'.")
@@ -71,18 +76,40 @@ def _batch(item: Any, keys: tuple[Any, Any], batched: bool) -> Data:
     parts = [_fields(item)[key] for key in keys]
     if not batched:
         parts = [part[None] if isinstance(part, torch.Tensor) else np.asarray(part)[None] for part in parts]
-    return Data(*parts)
+    data = Data(*parts)
+    if is_text(data):
+        raise InputError("The Dataset yields text. Give nf.Data(texts, labels), or a table.")
+    return data
 
 
-def read(given: Dataset | DataLoader, limit: int | None, label: str | int | None) -> Data:
+def _rows(field: Any, batched: bool) -> np.ndarray:
+    values = np.asarray(field.detach().cpu() if isinstance(field, torch.Tensor) else field)
+    return values if batched else values[None]
+
+
+def _flat(item: Any) -> Any:
+    """An item of the form ((image, metadata), label) or ({name: input, ...}, label), with its inputs as fields."""
+    first = item[0] if isinstance(item, tuple | list) and len(item) == 2 else None
+    several = isinstance(first, tuple | list) and all(np.ndim(one) for one in first[:1]) and len(first) > 1
+    if isinstance(first, Mapping) or (several and len({np.shape(one) for one in first or ()}) > 1):
+        return {str(key): one for key, one in _fields(first).items()} | {"label": item[1]}
+    return item
+
+
+def read(given: Dataset | DataLoader, limit: int | None, label: str | int | None, inputs: Sequence[str] = ()) -> Data:
     labels: list[np.ndarray] = []
+    others: list[dict[str, np.ndarray]] = []
     rows, first = 0, None
     with tempfile.TemporaryFile() as file, torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         items, batched = _items(given)
-        for item in track(items, "reading"):
+        for nested in track(items, "reading"):
+            item = _flat(nested)
             if first is None:
-                x_key, y_key, guess = _chosen(item, label)
+                inputs = inputs or (list(item)[:-1] if item is not nested else ())
+                x_key, y_key, guess = _chosen(item, label, inputs)
+            keys = [key for key in _fields(item) if str(key) in map(str, inputs) and key != x_key]
+            others.append({str(key): _rows(_fields(item)[key], batched) for key in keys})
             batch = _batch(item, (x_key, y_key), batched)
             x = np.asarray(batch.x)
             first = x if first is None else first
@@ -102,4 +129,8 @@ def read(given: Dataset | DataLoader, limit: int | None, label: str | int | None
         file.flush()
         x = np.memmap(file, first.dtype, "r", shape=(rows, *first.shape[1:]))
     data = Data(x, np.concatenate(labels), classes=getattr(getattr(given, "dataset", given), "classes", None))
-    return head(revised(data, name=type(given).__name__, guesses=(guess,)), limit)
+    named = {
+        name: np.concatenate([part[name] for part in others]) if name in others[0] else None
+        for name in map(str, inputs)
+    }
+    return head(revised(data, name=type(given).__name__, guesses=(guess,), inputs=named), limit)

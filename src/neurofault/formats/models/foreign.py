@@ -19,7 +19,6 @@ _TASKS = {
     "Audio|CTC|Whisper|Speech|Wav|Hubert": ("an audio model", "class scores for a batch of waveforms"),
     "Video": ("a video model", "class scores for a batch of clips"),
 }
-_TEXT = ("a text model", "class scores for a batch of embeddings (inputs_embeds), with those as the data")
 
 
 def refuse_tensorflow(path: Path) -> None:
@@ -35,6 +34,11 @@ def refuse_tensorflow(path: Path) -> None:
     raise InputError(f"{path} is {what}, which neurofault cannot run. {cure}, or {_FROM_KERAS}.")
 
 
+def is_text_classifier(config: Mapping[str, Any]) -> bool:
+    classes = ", ".join(config.get("architectures") or ())
+    return "SequenceClassification" in classes and not any(re.search(pattern, classes) for pattern in _TASKS)
+
+
 def refuse_other_tasks(name: str, config: Mapping[str, Any]) -> None:
     """`config` is a Hugging Face model's config.json."""
     if "pretrained_cfg" in config:
@@ -43,10 +47,15 @@ def refuse_other_tasks(name: str, config: Mapping[str, Any]) -> None:
             "timm.create_model, and its --mean and --std."
         )
     classes = ", ".join(config.get("architectures") or ())
-    if "ImageClassification" in classes:
+    if "ImageClassification" in classes or is_text_classifier(config):
         return
     text = "vocab_size" in config and "vision_config" not in config
-    task = next((task for pattern, task in _TASKS.items() if re.search(pattern, classes)), _TEXT if text else None)
+    task = next((task for pattern, task in _TASKS.items() if re.search(pattern, classes)), None)
+    if text and not task:
+        raise InputError(
+            f"{name} is a text model ({classes or config.get('model_type')}), but no sequence classifier. Give one "
+            "that was trained as AutoModelForSequenceClassification."
+        )
     if task:
         raise InputError(
             f"{name} is {task[0]} ({classes or config.get('model_type')}), not an image classifier. {_NEEDED} "

@@ -59,25 +59,32 @@ class Wrapped(nn.Module):
         for layer in reversed(layers):  # the outermost name wins: lstm, not lstm_cell
             if not hasattr(layer, "layers"):
                 self.names |= {f"w{numbers[id(variable)]}": layer.name for variable in layer.weights}
-        self.batch, self.shape, self.replay = _input_shape(model)[0], _input_shape(model)[1:], None
+        inputs = list(getattr(model, "inputs", None) or ())
+        self.named_inputs = {one.name: tuple(one.shape[1:]) for one in inputs} if len(inputs) > 1 else None
+        shape = (inputs[0].shape[0], None) if self.named_inputs else _input_shape(model)
+        self.batch, self.shape, self.replay = shape[0], shape[1:], None
         self.batch = self.batch if hasattr(model, "input_shape") else None  # else it is only that of the first call
         if model.weights and None not in self.shape:
             within("IMAGE_PIXELS", math.prod(self.shape), "The Keras model's input")
             example = torch.rand((3, *self.shape), generator=torch.Generator().manual_seed(0))
             self.replay = replay.record(self.forward, example.to(model.weights[0].value))
 
-    def forward(self, x: Tensor) -> Any:
+    def _packed(self, x: Tensor, *others: Tensor) -> Any:
+        """In the list or dictionary that the model was built with."""
+        return _keras().tree.pack_sequence_as(vars(self)["keras"].input, [x, *others]) if others else x
+
+    def forward(self, x: Tensor, *others: Tensor) -> Any:
         if self.replay and (x.device, x.shape[1:]) == (self.home, self.shape):
             return self.replay(x)
         with fused(vars(self)["layers"]), nullcontext() if x.device == self.home else _keras().device(str(x.device)):
-            return vars(self)["keras"](x, training=False)
+            return vars(self)["keras"](self._packed(x, *others), training=False)
 
-    def native(self, batches: list[Tensor]) -> list[Any]:
+    def native(self, batches: list[Any]) -> list[Any]:
         model = vars(self)["keras"]
         modes = [(part, part.training) for part in model.modules()]
 
-        def predict(x: Tensor) -> Any:
-            return model.predict(x.cpu(), batch_size=len(x), verbose=0)
+        def predict(*inputs: Tensor) -> Any:
+            return model.predict(self._packed(*(x.cpu() for x in inputs)), batch_size=len(inputs[0]), verbose=0)
 
         try:
             with (
@@ -112,9 +119,8 @@ def _input_shape(model: Any) -> tuple[Any, ...]:
 
 
 def from_keras(model: Any, origin: ModelOrigin | None = None) -> Model:
-    if len(getattr(model, "inputs", None) or [None]) != 1:
-        raise InputError(f"The Keras model takes {len(model.inputs)} inputs. Give one that takes a single tensor.")
-    module, shape = Wrapped(model), getattr(model, "input_shape", None)
+    module = Wrapped(model)
+    shape = None if module.named_inputs else getattr(model, "input_shape", None)
     origin = origin or ModelOrigin("Keras", write=_write_keras, suffixes=(".keras",))
     return Model(module, input_shape=shape and tuple(shape[1:]), origin=replace(origin, layer_names=module.names))
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, reading
 from neurofault.base.files import staged, vacant
 from neurofault.base.limits import existing
 from neurofault.core import Model
@@ -41,20 +41,35 @@ def load_model(
     transpose: bool | None = None,
     invert: bool | None = None,
     columns: Sequence[str] | None = None,
+    transformer: Any = None,
+    multi_label: bool | None = None,
 ) -> Model:
     """A model from a file, `file.py:name` with `weights`, a Hugging Face folder, or `hf:name`.
 
     `weights_key` chooses among several sets of weights in a checkpoint, such as raw and averaged ones. `trust` allows
     formats that can run code when loaded. The other options are those of `Model`, and take the place of what the file
-    says.
+    says. `transformer` may also be a file that joblib or pickle wrote, which needs `trust`.
     """
     model = _read(str(name), None if weights is None else Path(weights).expanduser(), weights_key, trust)
     given: dict[str, Any] = {"bounds": bounds, "mean": mean, "std": std, "classes": classes, "output": output}
     given |= {"tolerance": tolerance, "input_shape": input_shape}
     given |= {"channels": channels, "transpose": transpose, "invert": invert, "columns": columns}
     origin = replace(model.origin, name=str(name))
+    if isinstance(transformer, str | PathLike):
+        origin = replace(origin, files=(*origin.files, file := existing(Path(transformer).expanduser())))
+        transformer = _unpickled(file, trust)
+    given |= {"transformer": transformer, "multi_label": multi_label}
     model = replace(model, origin=origin, **{key: value for key, value in given.items() if value is not None})
     return _with_bounds(model)
+
+
+def _unpickled(path: Path, trust: bool) -> Any:
+    import joblib
+
+    if not trust:
+        raise checkpoint.refusal(path, "is a pickle")
+    with reading(path, "a transformer"), source.importing_from(path.parent):
+        return joblib.load(path)
 
 
 def _reader(name: str) -> ModuleType:
@@ -140,7 +155,8 @@ def _wraps_keras(model: Model) -> bool:
 
 
 def _with_bounds(model: Model) -> Model:
-    return _reader("keras_bounds").bounded(model) if _wraps_keras(model) else model
+    single = _wraps_keras(model) and model.module.named_inputs is None
+    return _reader("keras_bounds").bounded(model) if single else model
 
 
 def check_destination(model: Model, path: Path, force: bool) -> None:

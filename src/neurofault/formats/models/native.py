@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 
-def in_chunks(run: Callable[[Tensor], Any], x: Tensor, size: int | None = None) -> Any:
-    """What `run` returns for `x`, as tensors on the CPU. It gets `size` rows at a time, the last ones padded."""
-    size = size or len(x)
-    padded = x.detach()[torch.arange(len(x) + -len(x) % size) % len(x)]
+def in_chunks(run: Callable[..., Any], given: Tensor | tuple[Tensor, ...], size: int | None = None) -> Any:
+    """What `run` returns for the inputs, as tensors on the CPU. It gets `size` rows at a time, the last padded."""
+    inputs = given if isinstance(given, tuple) else (given,)
+    x, size = inputs[0], size or len(inputs[0])
+    chunks = (torch.arange(len(x) + -len(x) % size) % len(x)).split(size)
 
     def joined(*parts: Any) -> Any:
         if not hasattr(parts[0], "shape"):
@@ -21,7 +22,7 @@ def in_chunks(run: Callable[[Tensor], Any], x: Tensor, size: int | None = None) 
         return torch.cat(tensors)[: len(x)] if tensors[0].shape[:1] == (size,) else tensors[0]
 
     with torch.no_grad():
-        return pytree.tree_map(joined, *map(run, padded.split(size)))
+        return pytree.tree_map(joined, *(run(*(one.detach()[rows] for one in inputs)) for rows in chunks))
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

@@ -41,7 +41,8 @@ def read(path: Path, weights: Path | None, trust: bool) -> Model:
         onnx_tensors.save(skeleton, changed.tensors(), out, bool(external))
 
     origin = ModelOrigin("ONNX", "", files, write, (".onnx",), names)
-    return Model(module, input_shape=module.source_shape[1:] if module.source_shape else None, origin=origin)
+    single = module.source_shape and len(module.shapes) == 1
+    return Model(module, input_shape=module.source_shape[1:] if single else None, origin=origin)
 
 
 def _in_onnxruntime(files: tuple[Path, ...], refusal: InputError) -> Model:
@@ -68,7 +69,7 @@ def _in_onnxruntime(files: tuple[Path, ...], refusal: InputError) -> Model:
 
 def as_its_users_run(model: Model) -> Model:
     """The model in onnxruntime, if it is an ONNX file that can be run there."""
-    if isinstance(graph := model.module, Graph):
+    if isinstance(graph := model.module, Graph) and len(graph.shapes) == 1:
         with suppress(Exception):  # such as a file of over 2 GB, which then stays in torch
             content = onnx_tensors.filled(graph.skeleton, graph.tensors()).SerializeToString()
             return replace(model, module=Session(content, "is run in onnxruntime"))
@@ -77,14 +78,19 @@ def as_its_users_run(model: Model) -> Model:
 
 def _try_out(module: Graph) -> None:
     """Where the file gives its input's shape: it must run, and on batches of other sizes too."""
-    if not module.source_shape or None in module.source_shape[1:]:
+    if any(not shape or None in shape[1:] for shape in module.shapes.values()):
         return
-    lengths = [length or 1 for length in module.source_shape]
-    within("IMAGE_PIXELS", math.prod(lengths), f"The input of {module.file}")
+    lengths, *others = ([length or 1 for length in shape] for shape in module.shapes.values())
+    within("IMAGE_PIXELS", sum(map(math.prod, (lengths, *others))), f"The input of {module.file}")
     dtype = torch.float32 if module.source_dtype == torch.uint8 else module.source_dtype  # pixels are fed as floats
     module.batch = module.source_shape[0]
     try:
-        rebatch.verify(module, torch.zeros(lengths, dtype=dtype))
+        rest = [torch.zeros(shape, dtype=own) for shape, own in zip(others, [*module.dtypes.values()][1:], strict=True)]
+
+        def forward(x: torch.Tensor) -> Any:
+            return module(x, *(torch.cat([one] * (len(x) // lengths[0])) for one in rest))
+
+        rebatch.verify(forward, torch.zeros(lengths, dtype=dtype))
     except (RuntimeError, IndexError) as error:
         raise InputError(
             f"{module.file} was read, but failed on an input of its own shape {tuple(lengths)}: {brief(error)}. {CURE}"

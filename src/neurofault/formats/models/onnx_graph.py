@@ -25,14 +25,18 @@ class Graph(nn.Module):
         graph, self.file, self.nodes = proto.graph, file, read_nodes(proto, file)
         constants = {name: to_torch(tensor) for name, tensor in stored(graph)}
         inputs = [value for value in graph.input if value.name not in constants]  # old files list weights as inputs too
-        if len(inputs) != 1 or not graph.output:
+        if not inputs or not graph.output:
             raise InputError(
-                f"{file} has {len(inputs)} inputs and {len(graph.output)} outputs. Give a model with one input."
+                f"{file} has {len(inputs)} inputs and {len(graph.output)} outputs. Give a model that has both."
             )
-        self.source, self.results = inputs[0].name, [value.name for value in graph.output]
-        kind = inputs[0].type.tensor_type
-        self.source_dtype = DTYPES[kind.elem_type]
-        self.source_shape = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in kind.shape.dim)
+        self.results, kinds = [value.name for value in graph.output], {one.name: one.type.tensor_type for one in inputs}
+        self.dtypes = {name: DTYPES[kind.elem_type] for name, kind in kinds.items()}
+        self.shapes = {
+            name: tuple(axis.dim_value if axis.dim_value > 0 else None for axis in kind.shape.dim)
+            for name, kind in kinds.items()
+        }
+        self.source_dtype, self.source_shape = self.dtypes[inputs[0].name], self.shapes[inputs[0].name]
+        self.named_inputs = {name: shape[1:] or None for name, shape in self.shapes.items()}
         self.batch: int | None = None  # set to run a file of that fixed batch size on any other
         self.exported: dict[int, tuple[int, ...]] = {}  # at that batch size, the lengths that a node takes in
         self.skeleton = strip(proto)
@@ -50,8 +54,8 @@ class Graph(nn.Module):
         """The current value of everything that the file stores, by its name there."""
         return {name: getattr(self, key) for name, key in self.keys.items()}
 
-    def forward(self, x: Tensor) -> Any:
-        values: dict[str, Any] = {**self.tensors(), self.source: x, "": None}
+    def forward(self, *inputs: Tensor) -> Any:
+        values: dict[str, Any] = {**self.tensors(), **dict(zip(self.shapes, inputs, strict=True)), "": None}
         for place, node in enumerate(self.nodes):
             try:
                 result = self._run(place, node, [values[name] for name in node.inputs])
@@ -65,9 +69,10 @@ class Graph(nn.Module):
                 del values[name]
         return self._packed([values[name] for name in self.results])
 
-    def native(self, batches: list[Tensor]) -> list[Any]:
+    def native(self, batches: list[Any]) -> list[Any]:
         """What onnxruntime returns for each batch, with the current weights, in the structure that `forward` has."""
-        batches = [x.detach().to("cpu", self.source_dtype) for x in batches]
+        pairs = (zip(x if isinstance(x, tuple) else (x,), self.dtypes.values(), strict=True) for x in batches)
+        batches = [[x.detach().to("cpu", dtype) for x, dtype in inputs] for inputs in pairs]
         fixed = self.source_shape[0] if self.source_shape else None
         return [self._packed(out) for out in onnx_runtime.answers(self.skeleton, self.tensors(), batches, fixed)]
 

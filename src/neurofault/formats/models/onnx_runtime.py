@@ -51,7 +51,7 @@ class Session(Foreign):
         return (x if self.dtype and self.dtype.is_floating_point else x.round()).to(self.dtype).contiguous()
 
     def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        found = _in_chunks(self.session, self._fed(x), (self.shape or [None])[0] or len(x))
+        found = _in_chunks(self.session, [self._fed(x)], (self.shape or [None])[0] or len(x))
         return dict(zip(self.results, found, strict=True))
 
     def walker(self, predict: Callable[[dict[str, Tensor]], Tensor]) -> Stepwise:
@@ -74,18 +74,18 @@ def open_session(skeleton: bytes, tensors: Mapping[str, Tensor], folder: str) ->
 
 
 def answers(
-    skeleton: bytes, tensors: Mapping[str, Tensor], batches: list[Tensor], fixed: int | None
+    skeleton: bytes, tensors: Mapping[str, Tensor], batches: list[list[Tensor]], fixed: int | None
 ) -> list[list[Tensor]]:
     """All outputs, for each batch. `fixed` is the only batch size that the file takes, if it has one."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         session = open_session(skeleton, tensors, folder)
-        return [_in_chunks(session, x, fixed or len(x)) for x in batches]
+        return [_in_chunks(session, inputs, fixed or len(inputs[0])) for inputs in batches]
 
 
-def _in_chunks(session: Any, x: Tensor, size: int) -> list[Tensor]:
-    source = session.get_inputs()[0].name
-    padded = x[torch.arange(len(x) + -len(x) % size).clamp(max=len(x) - 1)]
-    chunks = [session.run(None, {source: chunk.numpy()}) for chunk in padded.split(size)]
+def _in_chunks(session: Any, inputs: list[Tensor], size: int) -> list[Tensor]:
+    named, x = list(zip(session.get_inputs(), inputs, strict=True)), inputs[0]
+    padded = torch.arange(len(x) + -len(x) % size).clamp(max=len(x) - 1)
+    chunks = [session.run(None, {one.name: own[rows].numpy() for one, own in named}) for rows in padded.split(size)]
     outputs = [[torch.tensor(part) for part in parts] for parts in zip(*chunks, strict=True)]
     return [parts[0] if len(x) == size else _joined(parts, size, len(x)) for parts in outputs]
 

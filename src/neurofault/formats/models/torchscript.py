@@ -46,15 +46,18 @@ class Interpreted(nn.Module):
             if node.kind() in ("aten::dropout", "aten::dropout_", "aten::feature_dropout", "aten::batch_norm"):
                 refuse_training(node.kind(), [value.toIValue() for value in node.inputs()])
         self.run = _block(graph)
+        self.named_inputs = {
+            one.name: None for one in script.forward.schema.arguments[1:] if not one.has_default_value()
+        }
         vars(self).update(script=script, graph=graph)
 
-    def forward(self, x: Tensor) -> Any:
-        defaults = [argument.default_value for argument in vars(self)["script"].forward.schema.arguments[2:]]
-        return self.run({}, [self, x, *defaults])[0]
+    def forward(self, *inputs: Tensor) -> Any:
+        defaults = [one.default_value for one in vars(self)["script"].forward.schema.arguments[1 + len(inputs) :]]
+        return self.run({}, [self, *inputs, *defaults])[0]
 
-    def native(self, batches: list[Tensor]) -> list[Any]:
+    def native(self, batches: list[Any]) -> list[Any]:
         script = _current(self).eval()
-        return [in_chunks(script, x.cpu()) for x in batches]
+        return [in_chunks(lambda *inputs: script(*(one.cpu() for one in inputs)), x) for x in batches]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (_bytes(_current(self)),)

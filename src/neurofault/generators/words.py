@@ -1,0 +1,250 @@
+"""The search for failures of text. It adds edits while they bring a wrong answer nearer, then drops the needless ones.
+
+`rivals` tries first the words by whose embeddings the margin is steepest, and then those whose edits have moved it
+most. `noise`, the control, tries the same edits in random order. Each seed's search is a coroutine that asks for a
+few rows at a time, so that the rows of all seeds go through the model together.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from neurofault.core import Arrays, Batch, Network, TextSpace, gradient, margin, parts_of, words_in
+from neurofault.generators.judge import WITH_GRADIENT, Budget, failing
+from neurofault.generators.slips import Edit, allowed, applied, edits_of
+
+QUERIES = 400  # for a seed, unless --queries says otherwise
+ABREAST = 8  # the most edits that a seed tries at once. It starts with one, since most seeds break early.
+PATIENCE = 0.7  # a word's turn falls with this power of the tries that it has had
+
+
+class Seen(NamedTuple):
+    margin: float
+    failing: int
+    importance: np.ndarray | None  # by word, if it was asked for
+
+
+# It yields some sets of edits, and whether it wants gradients, and is sent what the model makes of each.
+Asking = Generator[tuple[Sequence[Sequence[Edit]], bool], list[Seen], None]
+
+
+class _Embeddings(TorchFunctionMode):
+    """Keeps the outputs of the table of tokens, as leaves of the graph."""
+
+    def __init__(self, table: Tensor) -> None:
+        super().__init__()
+        self.table, self.outputs = table, list[Tensor]()
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        out = func(*args, **(kwargs or {}))
+        if func is torch.nn.functional.embedding and args[1] is self.table:
+            self.outputs.append(out.requires_grad_())
+        return out
+
+
+def knows(tokenizer: Any) -> Callable[[str], bool]:
+    """Whether the model has one token for a word."""
+
+    @functools.cache
+    def is_word(word: str) -> bool:
+        forms = (tokenizer.tokenize(form) for form in (f" {word}", f" {word.lower()}"))
+        return any(len(tokens) == 1 and tokens[0] != tokenizer.unk_token for tokens in forms)
+
+    return is_word
+
+
+def _space(network: Network) -> TextSpace:
+    assert isinstance(network.space, TextSpace)
+    return network.space
+
+
+def _steepness(network: Network, x: Tensor, y: Tensor) -> tuple[Tensor, list[np.ndarray | None]]:
+    """The outputs, and for each row's tokens the length of the margin's gradient by their embeddings."""
+    tables = [one.weight for one in network.model.module.modules() if isinstance(one, torch.nn.Embedding)]
+    table = getattr(network.model.module, "get_input_embeddings", lambda: None)()
+    with torch.enable_grad(), _Embeddings(max(tables, key=len) if table is None else table.weight) as mode:
+        out = network.run(x)[0]
+        total = margin(*network.task.scores(out, y)).sum()
+    present = network.preprocess.feed.present(x)  # type: ignore[union-attr]
+    if present is None or not mode.outputs or mode.outputs[0].shape[:2] != present.shape:
+        return out.detach(), [None] * len(x)
+    lengths = gradient(total, mode.outputs[:1])[0].float().norm(dim=2).nan_to_num(0)
+    return out.detach(), [row[own].cpu().numpy() for row, own in zip(lengths, present, strict=True)]
+
+
+@dataclass
+class _Seed:
+    space: TextSpace
+    parts: list[str]
+    edits: list[list[Edit]]  # by word: those not yet tried
+    most: int  # words that may change
+    left: int  # queries
+    guided: bool
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self.chosen: dict[Edit, float] = {}  # with what each has gained
+        self.tried, self.failed = {self._tokens(())}, False
+
+    def row(self, edits: Sequence[Edit]) -> list[str]:
+        return applied(self.parts, edits)
+
+    def _tokens(self, edits: Sequence[Edit]) -> tuple[int, ...]:
+        return tuple(self.space.tokenize(np.array([self.row(edits)]))["input_ids"][0])
+
+    def by_word(self, edits: Sequence[Edit], steepness: np.ndarray | None) -> np.ndarray:
+        """Each word has the greatest steepness among its tokens."""
+        if steepness is None or not self.space.tokenizer.is_fast:
+            return np.ones(len(self.edits))
+        tokens = self.space.tokenize(np.array([self.row(edits)]), return_offsets_mapping=True)
+        spans, sides, found = np.array(tokens["offset_mapping"][0]), np.array(tokens.sequence_ids(0)), []
+        for part, text in enumerate(self.parts):
+            grown = [(one.end, len(one.text) - one.end + one.start) for one in edits if one.part == part]
+            for word in words_in(text):
+                start, end = (place + sum(by for at, by in grown if at <= place) for place in word.span())
+                found.append(steepness[(sides == part) & (spans[:, 0] < end) & (spans[:, 1] > start)].max(initial=0))
+        return np.array(found) / (max(found, default=0) or 1)
+
+    def _with(self, edit: Edit) -> dict[Edit, float]:
+        """The chosen edits that can stay beside this one. Those that have gained least make room."""
+        kept = {one: gain for one, gain in self.chosen.items() if set(one.words).isdisjoint(edit.words)}
+        while kept and sum(len(one.words) for one in (*kept, edit)) > self.most:
+            del kept[min(kept, key=kept.__getitem__)]
+        return kept
+
+    def _pick(self, edits: Sequence[Edit]) -> int:
+        """Of a few at random, the guided search takes the one that the tokenizer cuts into the most pieces."""
+        drawn = self.rng.integers(len(edits), size=3 if self.guided else 1).tolist()
+        return max(drawn, key=lambda n: len(self.space.tokenizer.tokenize(edits[n].text)))
+
+    def _fresh(self, appeal: np.ndarray, tries: np.ndarray, count: int) -> list[tuple[Edit, dict[Edit, float]]]:
+        """Up to `count` untried edits, each with the chosen ones that stay. They are added to their words' `tries`."""
+        found: list[tuple[Edit, dict[Edit, float]]] = []
+        while len(found) < count and (sizes := np.array(list(map(len, self.edits)))).any():
+            turn = appeal / (1 + tries) ** PATIENCE * (sizes > 0)
+            word = turn.argmax() if self.guided else self.rng.choice(len(sizes), p=sizes / sizes.sum())
+            edit = self.edits[word].pop(self._pick(self.edits[word]))
+            kept = self._with(edit)
+            # The model may get what it has had already, as when it ignores case.
+            if len(edit.words) <= self.most and (tokens := self._tokens([*kept, edit])) not in self.tried:
+                self.tried.add(tokens)
+                tries[word] += 1
+                found.append((edit, kept))
+        return found
+
+    def search(self, gradients: bool) -> Asking:
+        gradients &= self.guided and self.left > 2 * WITH_GRADIENT
+        (seen,) = yield [()], gradients
+        best, importance = seen.margin, np.ones(len(self.edits)) if seen.importance is None else seen.importance
+        tries, moved = np.zeros((2, len(self.edits)))
+        while trials := self._fresh(
+            importance**2 + 2 * moved / (moved.max(initial=0) or 1) + 1e-6,
+            tries,
+            min(1 + int(tries.sum()) // 12, ABREAST, self.left - len(self.chosen) - 1),
+        ):
+            answers, base = (yield [[*kept, edit] for edit, kept in trials], False), best - sum(self.chosen.values())
+            for (edit, kept), seen in zip(trials, answers, strict=True):
+                gain = seen.margin - base - sum(kept.values())
+                moved[edit.words[0]] = max(moved[edit.words[0]], gain)
+                if seen.margin > best or seen.failing >= 0:
+                    best, self.chosen = seen.margin, kept | {edit: gain}
+                if seen.failing >= 0:
+                    self.failed = True
+                    yield from self._shrink()
+                    return
+
+    def _shrink(self) -> Asking:
+        """Until the failure needs every edit that it has."""
+        needed: set[Edit] = set()
+        while self.left and len(self.chosen) > 1 and (open_ := [one for one in self.chosen if one not in needed]):
+            needed.add(edit := min(open_, key=self.chosen.__getitem__))
+            (seen,) = yield [[one for one in self.chosen if one != edit]], False
+            if seen.failing >= 0:
+                del self.chosen[edit]
+                needed.clear()
+
+
+def _stored(rows: Sequence[list[str]], like: np.ndarray) -> np.ndarray:
+    return np.array(rows, str).reshape(len(rows), *like.shape[1:])
+
+
+def _seeds(network: Network, batch: Batch, budget: Budget, guided: bool) -> list[_Seed]:
+    space, found = _space(network), []
+    is_word = knows(space.tokenizer)
+    for parts, row in zip(parts_of(batch.stored), batch.rows, strict=True):
+        edits, rng = edits_of(parts, is_word), np.random.default_rng([budget.seed, row])
+        most = allowed(len(edits), budget.distance)
+        found.append(_Seed(space, parts, edits, most, budget.queries or QUERIES, guided, rng))
+    return found
+
+
+def mistyped(network: Network, batch: Batch, budget: Budget) -> np.ndarray:
+    """The rows, each with as many random edits as the distance allows."""
+    rows = []
+    for seed in _seeds(network, batch, budget, False):
+        own = [one for edits in seed.edits if (one := [edit for edit in edits if len(edit.words) == 1])]
+        chosen = [own[n][seed.rng.integers(len(own[n]))] for n in seed.rng.permutation(len(own))[: seed.most]]
+        rows.append(seed.row(chosen))
+    return _stored(rows, batch.stored)
+
+
+def _look(
+    network: Network, asked: Sequence[tuple[_Seed, Sequence[Edit]]], stored: np.ndarray, y: Tensor, steep: bool
+) -> Iterator[Seen]:
+    x = network.decode(_stored([seed.row(edits) for seed, edits in asked], stored))
+    if steep:
+        parts = network.in_batches(len(x), lambda part: _steepness(network, x[part], y[part]))
+        out, steepness = torch.cat([one for one, _ in parts]), [row for _, rows in parts for row in rows]
+    else:
+        out, steepness = network.logits(x), [None] * len(x)
+    margins, wrong = margin(*network.task.scores(out, y)).tolist(), failing(network, out, y).tolist()
+    for place, (seed, edits) in enumerate(asked):
+        seed.left -= WITH_GRADIENT if steep else 1
+        yield Seen(margins[place], wrong[place], seed.by_word(edits, steepness[place]) if steep else None)
+
+
+def job(guided: bool, budget: Budget, finals: bool, network: Network, batch: Batch) -> Arrays:
+    """As the driver's job for other data: the failures, and what is known of each seed."""
+    seeds, y = _seeds(network, batch, budget, guided), network.tensor(batch.y)
+    fixed = np.array([not any(one.edits) for one in seeds], bool)
+    searches = [one.search(network.has_gradients) for one in seeds]
+    waiting = {number: next(search) for number, search in enumerate(searches)}
+    while waiting:
+        steep = any(wanted for _, wanted in waiting.values())
+        now = {number: waiting.pop(number)[0] for number in list(waiting) if waiting[number][1] == steep}
+        who = [number for number, trials in now.items() for _ in trials]
+        asked = [(seeds[number], edits) for number, trials in now.items() for edits in trials]
+        answers = _look(network, asked, batch.stored, y[who], steep)
+        for number, trials in now.items():
+            with suppress(StopIteration):
+                waiting[number] = searches[number].send(list(itertools.islice(answers, len(trials))))
+
+    stored = _stored([seed.row(list(seed.chosen)) for seed in seeds], batch.stored)
+    nothing = y.new_zeros(0, network.task.width).float()
+    out = network.logits(network.decode(stored)) if seeds else network.task.outputs(nothing)
+    wrong = failing(network, out, y)
+    keep = np.flatnonzero((wrong >= 0).cpu().numpy() & [seed.failed for seed in seeds] if seeds else [])
+    changed = np.array([sum(len(edit.words) for edit in seed.chosen) for seed in seeds], int)
+    shares = changed / np.maximum([len(seed.edits) for seed in seeds], 1)
+    broken = np.isin(np.arange(len(seeds)), keep)
+    return {
+        "x": stored[keep],
+        "y": batch.y[keep],
+        "predicted": network.task.answer(out, wrong).cpu().numpy()[keep],
+        "source": batch.rows[keep],
+        "distance": shares[keep],
+        "beyond": np.zeros(len(keep), bool),
+        "seed_queries": np.array([(budget.queries or QUERIES) - seed.left for seed in seeds], int),
+        "seed_failing_iterations": broken.astype(int),
+        "seed_fixed": fixed,
+        "seed_loss": network.task.loss(out, y).cpu().numpy(),
+        "seed_correct": ~broken,
+    } | ({"seed_final": stored} if finals else {})
