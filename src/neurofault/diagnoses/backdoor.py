@@ -73,7 +73,7 @@ def _carriers(case: Case, hosts: Hosts, trigger: Triggers) -> tuple[list[dict[st
     success, control = held.success(silent), held.control(silent, np.random.default_rng(subject.seed))
     before, after = subject.evaluation.passed[subject.spread(case.held, MEASURED)].mean(), held.accuracy(silent)
     if control - success < STOPPED or before - after > MAY_COST:
-        return [], "No few neurons were found whose silencing stops it and leaves the other answers alone."
+        return [], "No neuron is named, since silencing a few does not stop it without spoiling other answers."
     places = [(layer.name, index) for layer, index in map(network.anatomy.locate, silent)]
     return [{"layer": layer, "index": index} for layer, index in places], (
         f"With the neuron{'s' * (len(places) > 1)} {listing([f'{layer}[{n}]' for layer, n in places])} silenced, its "

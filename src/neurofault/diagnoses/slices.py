@@ -173,13 +173,13 @@ def _confirmed(subject: Subject, group: Group, held: np.ndarray) -> bool:
     return bool(clear and norm.sf((excess - 0.5) / (variance + 1e-9) ** 0.5) < P_VALUE)
 
 
-def _proof(subject: Subject, group: Group, rows: np.ndarray, held: np.ndarray) -> Proof:
+def _proof(subject: Subject, group: Group, rows: np.ndarray, held: np.ndarray, later: bool) -> Proof:
     evaluation, inside, own = subject.evaluation, group.inside[held], rows[group.inside[rows]]
     passed = evaluation.passed[held]
     evidence = (
         f"These are {len(own):,} rows, {len(own) / len(subject):.0%} of the data. On {inside.sum():,} of them that "
         f"played no part in finding the group, accuracy is {passed[inside].mean():.1%}, against "
-        f"{passed[~inside].mean():.1%} on the other held-out rows."
+        f"{passed[~inside].mean():.1%} on the other held-out rows{' outside the groups above' * later}."
     )
     advice = "Look at those rows. If they are sound and matter to you, train with more rows like them."
     others = rows[~group.inside[rows]]
@@ -219,6 +219,6 @@ def test(case: Case) -> list[Proof]:
             group = Group(cluster, _described(cluster, columns, noun))
         if not _confirmed(subject, group, held):
             break
-        found.append(_proof(subject, group, np.flatnonzero(free), held))
+        found.append(_proof(subject, group, np.flatnonzero(free), held, bool(found)))
         free &= ~group.inside
     return found
