@@ -19,6 +19,7 @@ NAMES = (
     "attention",
     "text",
     "tables",
+    "gate",
     "ablation",
     "backdoors",
     "repairs",

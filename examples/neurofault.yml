@@ -1,5 +1,5 @@
 # A model's gate. Copy this to .github/workflows/, and change the paths and the limits.
-# The files are those of docs/tutorial.md. `baseline` is the run folder of an earlier `neurofault check --out baseline`.
+# The files are those of docs/tutorial.md, and docs/ci.md says how `baseline` is made and kept.
 #
 # Set the repository variable NEUROFAULT_URL to neurofault's git URL, ending in @COMMIT so that the gate stays the same.
 # If your repository holds a checkout of neurofault instead, install that: pip install ./neurofault
@@ -14,8 +14,8 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - name: Install
@@ -23,10 +23,12 @@ jobs:
           NEUROFAULT_URL: ${{ vars.NEUROFAULT_URL }}
         # Add the extras that your model and data need, as in neurofault[onnx,audio].
         run: pip install "neurofault @ git+$NEUROFAULT_URL"
-      - name: Search for new failures
+      - name: Take the target branch's baseline, so that a pull request cannot lower its own bar
+        run: git fetch --depth 1 origin "$GITHUB_BASE_REF" && git checkout FETCH_HEAD -- baseline
+      - name: Compare with the baseline, and search for new failures
         run: >-
           neurofault check model.py:Net test.npz --weights weights.pt
-          --baseline baseline --min-accuracy 0.9 --max-broken 0.45
+          --baseline baseline --max-drop 0.02 --max-class-drop 0.1 --max-broken 0.45
           --out gate --junit gate/check.xml --markdown "$GITHUB_STEP_SUMMARY"
       - name: Replay known failures
         if: ${{ !cancelled() }}
@@ -35,7 +37,7 @@ jobs:
           --junit gate/replay.xml --markdown "$GITHUB_STEP_SUMMARY"
       - name: Keep the report
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: neurofault-report
           path: gate/

@@ -122,6 +122,13 @@ def test_the_workflow_passes_the_repaired_model_alone(project, monkeypatch, weig
     assert [ElementTree.parse(file).find(".//failure") is None for file in kept.glob("*.xml")] == [passes, passes]
 
 
+def test_the_gitlab_job_runs_the_commands_of_the_workflow():
+    job = yaml.safe_load((ROOT / "examples/gitlab-ci.yml").read_text())["neurofault"]
+    steps = yaml.safe_load((ROOT / "examples/neurofault.yml").read_text())["jobs"]["gate"]["steps"]
+    lines = [step["run"] for step in steps if step.get("run", "").startswith("neurofault")]
+    assert job["script"] == [line.partition(" --markdown")[0] for line in lines]
+
+
 @pytest.fixture
 def demo_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

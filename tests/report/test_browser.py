@@ -15,6 +15,7 @@ def column(page, table, place):
 def test_tables_sort_by_mouse_and_by_keyboard(visit, checked):
     result, folder = checked
     page, names = visit(folder / "report.html"), [str(neuron) for neuron in result.localize.neurons]
+    page.locator("#fold > summary").click()
     assert column(page, "ranking", 2) == names
     page.locator("#ranking").get_by_role("button", name="Rank").click()
     assert column(page, "ranking", 2) == names[::-1]

@@ -16,6 +16,7 @@ from neurofault.cli import flags, lab, terminal
 from neurofault.cli.outputs import Outputs
 from neurofault.core import revised
 from neurofault.formats.data.load import load_suite
+from neurofault.report.tables import neuron_name
 from neurofault.runs.folder import REPORT
 from neurofault.runs.inputs import files_of
 
@@ -81,10 +82,7 @@ def show(result: Result, written: list[str]) -> None:
         )
         return
     if isinstance(result, nf.Ranking):
-        rows = [
-            {"neuron": f"{row['layer']}[{row['index']}]", "score": row["score"], "evidence": row["evidence"]}
-            for row in rows
-        ]
+        rows = [{"neuron": neuron_name(row), "score": row["score"], "evidence": row["evidence"]} for row in rows]
     terminal.say(sentences)
     terminal.table(rows, 10 if isinstance(result, nf.Suite | nf.Replay) else None)
     if isinstance(result, nf.Comparison) and (overlap := result.overlap):

@@ -28,7 +28,10 @@ def _check(parser: Parser) -> None:
     flags.gate(parser, "none")
     add("--max-broken", type=number, metavar="SHARE", help="exit 1 above this share of broken seeds")
     add("--baseline", metavar="RUN", help="show what is newly broken and newly fixed since that run")
-    add("--export", metavar="DIR", help="also write the failures as PNG or WAV files")
+    add("--max-drop", type=number, metavar="SHARE", help="exit 1 if accuracy surely fell by more since the baseline")
+    add("--max-class-drop", type=number, metavar="SHARE", help="the same for each class's recall, and each --group")
+    add("--fail-on", metavar="CAUSES", help="exit 1 if one of these causes is found, such as backdoor,leakage")
+    add("--export", metavar="DIR", help="also write the failures as PNG, WAV or CSV files")
     flags.cluster(parser)
 
 

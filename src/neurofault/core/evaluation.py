@@ -38,6 +38,11 @@ class Evaluation:
     def accuracy(self) -> float:
         return float(self.passed.mean())
 
+    @property
+    def confidence(self) -> np.ndarray:
+        """The probability that a classifier gives its own answer."""
+        return np.exp(np.maximum(self.margin, 0) - self.loss).clip(0, 1)
+
     @cached_property
     def temperature(self) -> float:
         """The divisor of the scores, from 1/900 to 30, at which the model is as sure as it is right."""

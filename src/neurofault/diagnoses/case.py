@@ -72,7 +72,7 @@ class Case:
         rows = self.rows(self.held, min(self.passes / 4, 2500))
         with patched(cured, weights or {}, self.subject.evaluation):
             after = cured.evaluate_with({}, rows)
-        return Effect(self.subject.evaluation.passed[rows], after.passed)
+        return Effect(self.subject.evaluation.passed[rows], after.passed, rows)
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Effect:
 
     without: np.ndarray
     cured: np.ndarray
+    rows: np.ndarray | None = None  # which those are
 
     @property
     def before(self) -> float:

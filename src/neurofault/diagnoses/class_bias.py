@@ -21,7 +21,7 @@ def _of_labels(case: Case) -> Proof | None:
     found = Effect(own.without[has], own.cured[has])
     if not (has.any() and found.gain >= LEAST_RECALL and own.p_value < P_VALUE):
         return None
-    effect, weights = Effect(before.min(1), after.min(1)), rebalance.shifted(network, shifts)
+    effect, weights = Effect(before.min(1), after.min(1), held), rebalance.shifted(network, shifts)
     evidence = (
         f"With {float(shifts[label]):.2g} added to its score, it is found in {found.after:.0%} of its rows instead of "
         f"{found.before:.0%}, and is right in {own.after:.1%} of all instead of {own.before:.1%}. "
@@ -47,7 +47,7 @@ def test(case: Case) -> Proof | None:
     (x, y), (held_x, held_y) = subject.tensors(rows), subject.tensors(held)
     shifts = rebalance.shifts(network.logits(x), y, classes)
     cured = (network.logits(held_x) + shifts.to(x.device)).argmax(1) == held_y
-    effect, label = Effect(subject.evaluation.passed[held], cured.cpu().numpy()), int(classes[0])
+    effect, label = Effect(subject.evaluation.passed[held], cured.cpu().numpy(), held), int(classes[0])
     own = Effect(*(right[subject.y[held] == label] for right in (effect.without, effect.cured)))
     # A class that is only hard is seldom answered too. Shifting it then wins no more rows than it loses.
     if not (len(own.cured) and own.gain >= LEAST_RECALL and own.p_value < P_VALUE and effect.gain > 0):

@@ -9,7 +9,9 @@ import torch
 
 from neurofault.base.result import Json
 from neurofault.core import Arrays, Subject, cut, margin, parts_of, turns
-from neurofault.diagnoses.case import Proof
+from neurofault.diagnoses.case import Examples, Proof
+from neurofault.diagnoses.diagnose import Diagnosed
+from neurofault.exhibits import rows as listing
 from neurofault.exhibits.texts import BETWEEN, excerpts, shortened
 from neurofault.exhibits.thumbnails import COLUMNS, Thumbnails
 from neurofault.generators.driver import Found
@@ -20,8 +22,14 @@ MATRIX, CONFUSIONS, NEURONS, CELLS, POINTS = 16, 6, 6, 64, 200
 
 
 def collect(
-    subject: Subject, ranking: Ranking | None, search: Found | None, baseline: Json | None, proofs: Sequence[Proof]
+    subject: Subject,
+    ranking: Ranking | None,
+    search: Found | None,
+    changed: Arrays,
+    diagnosed: Diagnosed | None,
+    smallest: Arrays | None,
 ) -> Arrays:
+    proofs = diagnosed.proofs if diagnosed else ()
     network, columns, thumbnails = subject.network, subject.data.origin.columns, _thumbnails(subject)
     found: Json = {"form": thumbnails.form, "regression": not network.task.has_classes, "names": _names(subject)}
     found["multi_label"] = network.model.multi_label
@@ -35,15 +43,17 @@ def collect(
     if search:
         found |= _search(subject, search)
     if search and len(search.broken):
-        found |= _gallery(subject, thumbnails, search.failures) | _embedding(subject, search)
-    if baseline:
-        for group in ("newly_broken", "newly_fixed"):
-            found |= _shown(
-                subject,
-                thumbnails,
-                group,
-                np.searchsorted(subject.index, baseline[f"{group}_rows"][: 2 * thumbnails.abreast]),
-            )
+        found |= _gallery(subject, thumbnails, smallest or search.failures) | _embedding(subject, search)
+        found["shrunk"] = smallest is not None or search.budget.shrink
+    for group, rows in changed.items():
+        found |= _shown(subject, thumbnails, group, np.searchsorted(subject.index, rows[: 2 * thumbnails.abreast]))
+    sets = {
+        f"finding{number}": np.array(one.details["rows"], int)
+        for number, one in enumerate(proofs)
+        if one.details.get("rows") and one.details.get("split") != "train"
+    }
+    sets |= changed | ({"broken": subject.index[search.broken]} if search else {})
+    found |= _listed(subject, thumbnails, sets, diagnosed.doubt if diagnosed else None)
     return {key: np.asarray(value) for key, value in found.items()}
 
 
@@ -51,9 +61,32 @@ def _thumbnails(subject: Subject) -> Thumbnails:
     return Thumbnails.of(subject.network.space.main, subject.network.preprocess.layout.shape, subject.data.sample_rate)
 
 
+def _listed(subject: Subject, thumbnails: Thumbnails, places: Arrays, doubt: np.ndarray | None) -> Json:
+    """`places` has sets of rows by name, as places in the data."""
+    sets = {name: np.searchsorted(subject.index, own) for name, own in places.items()}
+    rows = listing.by_interest(subject, list(sets.values()))
+    shown = _shown(subject, thumbnails, "pictured", rows[: listing.pictured(thumbnails)])
+    return listing.table(subject, rows, sets, doubt) | {
+        key: one for key, one in shown.items() if key != "pictured_sound"
+    }
+
+
+def _concerned(subject: Subject, proof: Proof) -> list[Examples]:
+    """For a finding that brings no examples of its own."""
+    evaluation, effect = subject.evaluation, proof.effect
+    if proof.cause == "leakage":
+        caption, rows = "Rows that are in the training data too", np.searchsorted(subject.index, proof.details["rows"])
+    elif effect and effect.rows is not None:
+        caption, rows = "Mistakes that the cure puts right", effect.rows[effect.cured & ~effect.without]
+        rows = rows[~evaluation.passed[rows]]
+    else:
+        caption, rows = "The model's surest mistakes", np.argsort(-evaluation.margin)[: (~evaluation.passed).sum()]
+    return [Examples(caption, subject.take(rows[:10]))] if len(rows) else []
+
+
 def _examples(subject: Subject, proofs: Sequence[Proof]) -> Json:
     """A finding's rows are shown as the model got them, with the findings above it cured."""
-    pairs = [(number, one) for number, proof in enumerate(proofs) for one in proof.examples]
+    pairs = [(n, one) for n, proof in enumerate(proofs) for one in proof.examples or _concerned(subject, proof)]
     found: Json = {
         "strip_findings": [number for number, _ in pairs],
         "strip_captions": [one.caption for _, one in pairs],

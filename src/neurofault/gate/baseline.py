@@ -26,7 +26,7 @@ def record(subject: Subject, found: Found) -> Arrays:
         "broken": subject.index[found.broken],
         "checksums": checksums(subject.data, np.arange(len(subject.data))),
         "means": _means(subject.data),
-    }
+    } | ({"given": subject.evaluation.answer > 0} if subject.network.model.multi_label else {})
 
 
 def _means(data: Data) -> np.ndarray:
@@ -100,23 +100,25 @@ class Baseline:
         subject.notes.append("The labels are the baseline's, but the inputs differ. Check that it is the same data.")
         return None
 
-    def changes(self, rows: Arrays) -> Json:
+    def paired(self, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The places, in the baseline and in `rows`, of the rows that both have with one label."""
+        _, then, now = np.intersect1d(self.rows["rows"], rows, return_indices=True)
+        same = (self.rows["label"][then] == labels[now]).all(tuple(range(1, labels.ndim)))
+        return then[same], now[same]
+
+    def changed(self, rows: Arrays) -> dict[str, np.ndarray]:
         """A row counts if its plain answer changed, or if both runs searched it and only one broke it."""
-        shared, *places = np.intersect1d(self.rows["rows"], rows["rows"], return_indices=True)
-        searched = np.intersect1d(rows["seeds"], self.rows["seeds"])
+        places = self.paired(rows["rows"], rows["label"])
+        shared, searched = rows["rows"][places[1]], np.intersect1d(rows["seeds"], self.rows["seeds"])
         then, now = (
             run["passed"][own] & ~np.isin(shared, np.intersect1d(run["broken"], searched))
             for run, own in zip((self.rows, rows), places, strict=True)
         )
-        same = (self.rows["label"][places[0]] == rows["label"][places[1]]).reshape(len(shared), -1).all(1)
-        broken, fixed = shared[same & then & ~now], shared[same & now & ~then]
-        return {
-            "run": str(self.path),
-            "accuracy": self.accuracy,
-            "broken": len(self.rows["broken"]),
-            "seeds": len(self.rows["seeds"]),
-            "newly_broken": len(broken),
-            "newly_fixed": len(fixed),
-            "newly_broken_rows": broken[:LISTED],
-            "newly_fixed_rows": fixed[:LISTED],
+        return {"newly_broken": shared[then & ~now], "newly_fixed": shared[now & ~then]}
+
+    def described(self, changed: dict[str, np.ndarray]) -> Json:
+        own = {"run": str(self.path), "accuracy": self.accuracy}
+        counts = {
+            name: len(rows) for name, rows in ({key: self.rows[key] for key in ("broken", "seeds")} | changed).items()
         }
+        return own | counts | {f"{name}_rows": rows[:LISTED] for name, rows in changed.items()}

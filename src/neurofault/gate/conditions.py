@@ -1,10 +1,12 @@
 """The conditions that a run can be held to."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from neurofault.core import Subject
+from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.generators.driver import OBSTACLES, Found
 
 LISTED = 1000  # rows of a list in a result; its count is always whole
@@ -52,6 +54,17 @@ def max_broken(subject: Subject, found: Found, most: float) -> Condition:
         cause = f"all are of the class {subject.names[only[0]]}, which says nothing about the others"
         return Condition("max-broken", False, f"{share}, but {cause}. The seeds must be of at least two classes.")
     return Condition("max-broken", True, f"{share}, within {allowed}.")
+
+
+def fail_on(causes: Collection[str], diagnosed: Diagnosed) -> Condition:
+    """A cause that could not be tested is not ruled out, so it fails too."""
+    if found := [one for one in diagnosed.proofs if one.cause in causes]:
+        return Condition("fail-on", False, " ".join(f"Found {one.cause}. {one.summary}." for one in found))
+    if untested := [
+        f"{name} could not be tested: {why}." for name, why in diagnosed.not_tested.items() if name in causes
+    ]:
+        return Condition("fail-on", False, "The cause " + " The cause ".join(untested))
+    return Condition("fail-on", True, f"None of these causes was found: {', '.join(causes)}.")
 
 
 def accuracy_of(subject: Subject, least: float) -> Condition:

@@ -9,24 +9,17 @@ import jinja2
 
 from neurofault.base.result import Json
 from neurofault.core import Arrays
-from neurofault.report import tables
+from neurofault.report import rows, tables
 
+LARGEST = 9_800_000  # bytes of a page, which the list of its rows may fill up
 GROUPS = ("mistake", "exciting", "seed", "failure", "newly_broken", "newly_fixed")
-
-
-def _number(value: Any, digits: int = 4) -> str:
-    if value is None or isinstance(value, str):
-        return value or "n/a"
-    if abs(float(value)) > 1e300:
-        return "∞" if value > 0 else "-∞"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def _apart(before: Any, after: Any) -> tuple[str, str]:
     """Two numbers with enough digits to tell them apart."""
     if isinstance(before, str):
         return before, after
-    pairs = [(_number(before), _number(after)), *((f"{before:.{n}g}", f"{after:.{n}g}") for n in (6, 9))]
+    pairs = [(tables.number(before), tables.number(after)), *((f"{before:.{n}g}", f"{after:.{n}g}") for n in (6, 9))]
     return next((pair for pair in pairs if pair[0] != pair[1]), pairs[0])
 
 
@@ -51,7 +44,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "number": _number,
+        "number": tables.number,
         "percent": _percent,
         "whole": "{:,}".format,
         "neuron": tables.neuron_name,
@@ -83,6 +76,7 @@ def render(result: Json, exhibits: Arrays, *, in_frame: bool = False) -> str:
         result=result,
         exhibits=exhibits,
         in_frame=in_frame,
+        listed="table_row" in exhibits,
         form=str(exhibits.get("form", "")),
         ranking=ranking,
         suite=tables.part(result, "suite"),
@@ -98,7 +92,10 @@ def render(result: Json, exhibits: Arrays, *, in_frame: bool = False) -> str:
         plots=figures.embedded(result, exhibits),
         settings=tables.settings(result),
     )
-    return page.lstrip()
+    if "table_row" not in exhibits:
+        return page.lstrip()
+    packed = rows.packed(exhibits, LARGEST - len(page.encode(errors="replace")))
+    return page.lstrip().replace("<!--rows-->", f'<div id="rows-data" hidden data-gzip="{packed}"></div>')
 
 
 def framed(result: Json, exhibits: Arrays) -> str:

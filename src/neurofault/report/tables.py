@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,14 @@ def part(result: Json, kind: str) -> Json | None:
     return result if result["kind"] == kind else result.get({"ranking": "localize", "suite": "generate"}[kind])
 
 
+def number(value: Any, digits: int = 4) -> str:
+    if value is None or isinstance(value, str):
+        return value or "n/a"
+    if abs(float(value)) > 1e300:
+        return "∞" if value > 0 else "-∞"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{digits}g}"
+
+
 def neuron_name(neuron: Json) -> str:
     head = neuron.get("head")
     return f"{neuron['layer']}[{neuron['index']}]" if head is None else f"head {head} of {neuron['layer']}"
@@ -30,7 +39,7 @@ def classes(exhibits: Arrays) -> list[Json]:
     present = sorted(np.flatnonzero(inputs), key=lambda c: (right[c] / inputs[c], -broken[c]))
     return [
         {"name": str(exhibits["names"][c]), "inputs": inputs[c], "accuracy": right[c] / inputs[c]}
-        | {"seeds": seeds[c], "broken": broken[c]}
+        | {"label": int(c), "seeds": seeds[c], "broken": broken[c]}
         for c in present
     ]
 
@@ -45,16 +54,16 @@ def matrix(exhibits: Arrays) -> Json | None:
     counts, names = exhibits["matrix"], exhibits["names"][exhibits["matrix_classes"]].tolist()
     if not names or exhibits["regression"]:
         return None
-    partial = len(names) < len(exhibits["names"])
+    labels, partial = exhibits["matrix_classes"].tolist(), len(names) < len(exhibits["names"])
     counts = counts if partial else counts[:, :-1]
     wrong = np.where((np.eye(*counts.shape) == 1) | (counts == 0), np.nan, counts)
     shades = _shades(wrong, 0, max(np.nan_to_num(wrong).max(), 2))
     rows = [
-        {"name": name, "cells": list(zip(own, shade, strict=True))}
-        for name, own, shade in zip(names, counts, shades, strict=True)
+        {"name": name, "label": label, "cells": list(zip(own, shade, strict=True))}
+        for name, label, own, shade in zip(names, labels, counts, shades, strict=True)
         if own.any()
     ]
-    return {"names": names, "rows": rows, "partial": partial, "upright": max(map(len, names)) > 3}
+    return {"names": names, "labels": labels, "rows": rows, "partial": partial, "upright": max(map(len, names)) > 3}
 
 
 def layers(ranking: Json, exhibits: Arrays) -> list[Json]:

@@ -22,10 +22,12 @@ def run_arrays(
     subject: Subject,
     ranking: Ranking | None,
     found: Found | None,
-    baseline: Json | None = None,
+    changed: Arrays | None = None,
     findings: Sequence[Finding] = (),
     diagnosed: Diagnosed | None = None,
+    smallest: Arrays | None = None,
 ) -> dict[str, Arrays]:
+    """`changed` has the rows that differ from a baseline, and `smallest` shrunk failures to show in place of others."""
     headline, step = advise(subject, findings, found)
     if ranking and ranking.suspect and not findings:  # from `localize`, which tests no other cause
         purpose = "Rule out simpler causes and, if the neuron remains, refit it in a copy of the model."
@@ -42,7 +44,7 @@ def run_arrays(
             files["transformed"] = saved(subject, found.transformed)
     if triggers := [one.arrays for one in (diagnosed.proofs if diagnosed else ()) if one.arrays]:
         files["trigger"] = {key: np.concatenate([one[key] for one in triggers]) for key in triggers[0]}
-    shown = collect(subject, ranking, found, baseline, diagnosed.proofs if diagnosed else ())
+    shown = collect(subject, ranking, found, changed or {}, diagnosed, smallest)
     return files | {"exhibits": shown | {key: np.asarray(text) for key, text in words.items()}}
 
 
@@ -75,7 +77,7 @@ def predictions(subject: Subject, doubt: np.ndarray | None = None) -> Arrays:
     evaluation, rows, files = subject.evaluation, np.arange(len(subject)), getattr(subject.data.x, "files", None)
     if subject.network.task.has_classes:
         label, predicted = evaluation.label, evaluation.predicted
-        confidence = np.exp(np.maximum(evaluation.margin, 0) - evaluation.loss).clip(0, 1)
+        confidence = evaluation.confidence
     elif isinstance(task := subject.network.task, MultiLabel):
         label, predicted = (np.array(task.texts(one, subject.names)) for one in (subject.y, evaluation.answer))
         confidence = 1 / (1 + np.exp(-abs(evaluation.margin)))

@@ -104,18 +104,15 @@ class Check(Findings):
         return page.framed(self.to_dict(), self._record.exhibits)
 
 
-def curve(subject: Subject, found: Found) -> Json | None:
-    """For the first seeds, the least distance found to break each, by shrinking its likeliest failure."""
-    network, rows, failures = subject.network, found.rows[:SEEDS], found.failures
-    sources = np.intersect1d(failures["source"], rows)
-    if network.space.kind == "text":  # its failures are shrunk already
-        return {
-            "seeds": len(rows),
-            "distances": sorted(failures["distance"][np.isin(failures["source"], rows)].tolist()),
-        }
+def smallest(subject: Subject, found: Found) -> Arrays | None:
+    """The likeliest failure of each of the first seeds, shrunk. None where that cannot be done in good time."""
+    network, failures = subject.network, found.failures
+    sources = np.intersect1d(failures["source"], found.rows[:SEEDS])
+    if network.space.kind == "text" or not len(sources):  # failures of text are shrunk already
+        return {key: one[np.isin(failures["source"], sources)] for key, one in failures.items()}
     if network.anatomy.cost * len(sources) * 100 > STAGE / 2 or not GENERATORS.get(found.method, Noise).needs_gradients:
         return None
-    distances: list[float] = []
+    parts = []
     for shard in cut(sources, network, 100):
         search = Search(network, subject.batch(shard), Budget(distance=found.budget.distance, norm=found.budget.norm))
         scores = search.look(search.everyone, search.x * 0).scores.cpu().numpy()
@@ -124,15 +121,22 @@ def curve(subject: Subject, found: Found) -> Json | None:
             own = [
                 mine[np.argsort(-score[failures["predicted"][mine]])] for mine, score in zip(own, scores, strict=True)
             ]
-        likeliest = failures["x"][[mine[0] for mine in own]]
-        search.evaluate(search.everyone, network.tensor(network.space.change(search.seeds.stored, likeliest)))
+        likeliest = np.array([mine[0] for mine in own])
+        change = network.space.change(search.seeds.stored, failures["x"][likeliest])
+        search.evaluate(search.everyone, network.tensor(change))
         shrink(search, 6)
         shrunk = search.verdict()  # a failure that needs another category is not among them
-        distances += shrunk["distance"].tolist()
-        distances += [
-            float(failures["distance"][n[0]]) for n, row in zip(own, shard, strict=True) if row not in shrunk["source"]
-        ]
-    return {"seeds": len(rows), "distances": sorted(distances)}
+        parts += [shrunk, {key: one[likeliest[~np.isin(shard, shrunk["source"])]] for key, one in failures.items()}]
+    return {key: np.concatenate([part[key] for part in parts]) for key in failures}
+
+
+def curve(found: Found, smallest: Arrays | None) -> Json | None:
+    """For the first seeds, the least distance found to break each."""
+    return (
+        None
+        if smallest is None
+        else {"seeds": len(found.rows[:SEEDS]), "distances": sorted(smallest["distance"].tolist())}
+    )
 
 
 def overlap(subject: Subject, found: Found) -> Json | None:
@@ -149,15 +153,8 @@ def overlap(subject: Subject, found: Found) -> Json | None:
 def verdict(
     subject: Subject, diagnosed: Diagnosed, ranking: Ranking, found: Found, repair: Repair | None, record: Record
 ) -> tuple[str, ...]:
-    network, lines = (
-        subject.network,
-        [
-            accuracy_line(subject),
-            *coverage_of(diagnosed),
-            *group_lines(groups_of(subject)),
-            *label_lines(labels_of(subject)),
-        ],
-    )
+    network, lines = subject.network, [accuracy_line(subject), *coverage_of(diagnosed)]
+    lines += [*group_lines(groups_of(subject)), *label_lines(labels_of(subject))]
     if "neuron" in diagnosed.not_tested and ranking.neurons:  # then no finding speaks for the ranking
         top = ", ".join(f"{neuron} ({neuron.score:.2g})" for neuron in ranking.neurons[:3])
         lines.append(f"Top neurons by {ranking.settings['method']}: {top}.")

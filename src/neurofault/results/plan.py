@@ -52,7 +52,7 @@ class Plan:
             savings.append("neurons were ranked by ochiai, without trial refits (--localizer refit runs them)")
         affordable = int(
             np.clip(
-                STAGE / (cost * (60 if text and generator.needs_gradients else max(generator.load[0], 40))), 4, SEEDS
+                STAGE / (cost * (120 if text and generator.needs_gradients else max(generator.load[0], 40))), 4, SEEDS
             )
         )
         if seeds is None and affordable < SEEDS:

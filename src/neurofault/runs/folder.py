@@ -35,7 +35,7 @@ FILES: dict[str, Ours] = {
     "failures.npz": is_suite,
     "transformed.npz": is_suite,
     "rows.npz": holding("label", "passed", "seeds", "broken"),
-    "trigger.npz": holding("target", "keep", "add", "flow"),
+    "trigger.npz": holding("target", "kind"),
     PREDICTIONS: starting(rb"row,label,predicted,confidence,loss\b"),
     "exhibits.npz": holding("advice_headline"),
 }

@@ -1,6 +1,8 @@
 """The verbs of the gate: check, replay, and the report of a finished run."""
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -9,13 +11,13 @@ import numpy as np
 
 from neurofault.base.errors import InputError, reading
 from neurofault.base.files import writable_through, write_through
-from neurofault.base.options import at_least, share
-from neurofault.diagnoses.diagnose import QUICK, Diagnosed
+from neurofault.base.options import at_least, names_in, share
+from neurofault.diagnoses.diagnose import FULL, QUICK, Diagnosed
 from neurofault.diagnoses.table import CAUSES
 from neurofault.formats.data.load import load_suite
 from neurofault.formats.models.load import as_model
 from neurofault.gate import baseline as baselines
-from neurofault.gate import conditions
+from neurofault.gate import conditions, drops
 from neurofault.gate.baseline import Baseline
 from neurofault.generators import driver
 from neurofault.generators.driver import Found
@@ -24,6 +26,7 @@ from neurofault.generators.own import OwnGenerator
 from neurofault.generators.table import GENERATORS
 from neurofault.localizers.own import Localizer
 from neurofault.localizers.ranking import Focus, Ranking
+from neurofault.localizers.table import Refit
 from neurofault.repairs.request import Patch, Request
 from neurofault.repairs.table import REPAIRS
 from neurofault.report import page
@@ -55,6 +58,9 @@ def check(
     min_accuracy: float | None = None,
     max_broken: float | None = None,
     baseline: File | None = None,
+    max_drop: float | None = None,
+    max_class_drop: float | None = None,
+    fail_on: str | Sequence[str] | None = None,
     train: DataLike | None = None,
     out: File | None = None,
     force: bool = False,
@@ -68,9 +74,22 @@ def check(
 
     `max_broken` is a share of the seeds. `baseline` is an earlier run's folder, whose distance, seeds and generator
     become the defaults. `train` is the training data, as for `diagnose`. `repair` also tries the default repair.
+
+    `max_drop` limits the fall in accuracy since the baseline, and `max_class_drop` that of each class and group. A fall
+    that may be chance passes. The causes in `fail_on` are tested in full, and the check fails if one is found.
     """
     share("min_accuracy", min_accuracy)
     share("max_broken", max_broken)
+    share("max_drop", max_drop)
+    share("max_class_drop", max_class_drop)
+    compared, fatal = (
+        (max_drop, max_class_drop) != (None, None),
+        [] if fail_on is None else names_in(fail_on, CAUSES, "fail_on"),
+    )
+    if compared and baseline is None:
+        raise InputError("A drop is measured against an earlier run of `check`. Give its folder with --baseline.")
+    if train is None and (needy := [name for name in fatal if CAUSES[name].needs_train]):
+        raise InputError(f"--fail-on {needy[0]} needs the training data. Give it with --train.")
     at_least("top", top, 1)
     at_least("seeds", seeds, 1)
     before = None if baseline is None else Baseline.read(Path(baseline))
@@ -81,7 +100,9 @@ def check(
     searcher = None if generator is None else generator_of(generator, {})
     ranker = None if localizer is None else localizer_of(localizer, {})
     with opened(model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler)) as run:
-        plan, budget = Plan.of(run.subject, ranker, searcher, seeds, min_accuracy is not None), run.budget(distance)
+        drops.require_possible(run.subject, max_class_drop)
+        all_rows, wanted = min_accuracy is not None or compared, ranker or (Refit() if "neuron" in fatal else None)
+        plan, budget = Plan.of(run.subject, wanted, searcher, seeds, all_rows), run.budget(distance)
         run.subject = run.subject.take(run.subject.spread(np.arange(len(run.subject)), plan.rows))
         if plan.savings:
             run.subject.notes.append(f"To save time with this model, {'; '.join(plan.savings)}.")
@@ -89,12 +110,16 @@ def check(
             before.require_same(run.subject, budget.distance, plan.generator.name)
         own = {"localizer": plan.localizer.name, "generator": plan.generator.name, "distance": budget.distance}
         limits = {"repair": repair, "min_accuracy": min_accuracy, "max_broken": max_broken}
+        asked = {"max_drop": max_drop, "max_class_drop": max_class_drop, "fail_on": fatal or None}
         known = training_data(train, run.subject)
         own |= ({"baseline": before.path} if before else {}) | ({} if known is None else {"train": known})
-        subject = run.begin(own | {"seeds": plan.seeds, "top": top} | limits, not isinstance(searcher, OwnGenerator))
+        subject = run.begin(
+            own | {"seeds": plan.seeds, "top": top} | limits | asked, not isinstance(searcher, OwnGenerator)
+        )
         if ranker:
             subject.network.anatomy.require_neurons()
-        diagnosed, ranking = examine(run, CAUSES, known, QUICK, plan.localizer, top)
+        for_triggers = math.inf if "backdoor" in fatal else QUICK
+        diagnosed, ranking = examine(run, CAUSES, known, FULL if fatal else QUICK, plan.localizer, top, for_triggers)
         if ranking is None:
             settings = {"method": plan.localizer.name, "top": top, "options": plan.localizer}
             ranking = run.stamp(Ranking(verdict=f"No neurons were ranked: {diagnosed.not_tested['neuron']}."), settings)
@@ -103,10 +128,13 @@ def check(
 
         held = [] if min_accuracy is None else [conditions.accuracy_of(subject, min_accuracy)]
         held += [] if max_broken is None else [conditions.max_broken(subject, found, max_broken)]
-        rows = baselines.record(subject, found)
-        changes = before.changes(rows) if before else None
-        arrays = run_arrays(subject, ranking, found, changes, findings, diagnosed) | {"rows": rows}
-        record = Record(held, changes, checking.curve(subject, found), checking.overlap(subject, found), arrays)
+        held += drops.conditions(subject, before, max_drop, max_class_drop) if before else []
+        held += [conditions.fail_on(fatal, diagnosed)] if fatal else []
+        rows, smallest = baselines.record(subject, found), checking.smallest(subject, found)
+        changed = before.changed(rows) if before else {}
+        arrays = run_arrays(subject, ranking, found, changed, findings, diagnosed, smallest) | {"rows": rows}
+        changes, curve = before and before.described(changed), checking.curve(found, smallest)
+        record = Record(held, changes, curve, checking.overlap(subject, found), arrays)
         verdict, passed = (
             checking.verdict(subject, diagnosed, ranking, found, mended, record),
             all(one.passed for one in held),

@@ -45,3 +45,11 @@ for (const button of document.querySelectorAll("button.play")) {
     if (start) audio.play().catch(() => button.setAttribute("aria-pressed", false));
   });
 }
+
+for (const button of document.querySelectorAll("button.copy")) {
+  button.addEventListener("click", () => {
+    // The clipboard's own interface is closed to a page in a notebook's frame.
+    getSelection().selectAllChildren(button.parentElement.querySelector("code"));
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  });
+}
