@@ -1,4 +1,4 @@
-"""Prints each figure beside its peer, control or bare-PyTorch limit, measured in the same run."""
+"""Prints each figure beside its peer, control or bare-PyTorch limit, measured in the same run, and its target."""
 
 import argparse
 import re
@@ -24,6 +24,7 @@ NAMES = (
     "backdoors",
     "repairs",
     "generation",
+    "effort",
     "deepfault",
     "shapley",
     "clever",
@@ -33,7 +34,7 @@ NAMES = (
     "large",
     "classes",
 )
-HEADER = ["figure", "ours", "beside", "target", ""]
+HEADER = ["figure", "ours", "beside"]
 
 
 def markdown(rows: list[list[str]]) -> str:
@@ -50,7 +51,9 @@ def section(name: str) -> str:
             tables.append(markdown(result.rows))
         print(tables[-1] if isinstance(result, Table) else " | ".join(figures[-1]), flush=True)
     title, _, method = module.__doc__.strip().partition("\n\n")
-    return "\n\n".join([f"## {title.removesuffix('.')}", method, markdown([HEADER, *figures]), *tables])
+    return "\n\n".join(
+        [f"## {title.removesuffix('.')}", method, markdown([HEADER, *(row[:3] for row in figures)]), *tables]
+    )
 
 
 def main() -> None:

@@ -69,13 +69,15 @@ def run() -> Iterator[Figure | Table]:
         given = model, subjects.as_tensor(data.x), data.y, levels / 255
         nf.generate(model, data, seeds=1)  # imports
         suite, seconds = timed(partial(nf.generate, model, data, distance=levels / 255, seeds=count))
-        broken, (failures, slow) = peers.apgd(*given), timed(partial(peers.pgd_for_each_class, *given))
+        (broken, quick), (failures, slow) = (
+            timed(partial(peer, *given)) for peer in (peers.apgd, peers.pgd_for_each_class)
+        )
         yield Figure(
             f"`rivals`, seeds broken: {what}", str(suite.broken), f"APGD {broken}", "as many", suite.broken >= broken
         )
         yield Figure("failures", str(suite.failures), f"PGD {failures}", "as many", suite.failures >= failures)
-        ours = f"{seconds:.1f} s, {slow / seconds:.1f}x faster"
-        yield Figure("time", ours, f"PGD {slow:.1f} s", "≥ 10x", slow >= 10 * seconds)
+        ours = f"{seconds:.1f} s, {slow / seconds:.1f}x faster than PGD"
+        yield Figure("time", ours, f"PGD {slow:.1f} s; APGD {quick:.1f} s", "≥ 10x", slow >= 10 * seconds)
 
     search = partial(nf.generate, subjects.model("LeNet-5"), seeds("LeNet-5", 100), distance=0.3)
     swarm, noise = search(method="deepsensor"), search(method="noise", queries=2000)

@@ -1,6 +1,7 @@
 """Models and data that many tests use."""
 
 import functools
+import os
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,8 +13,10 @@ from torch import nn
 import neurofault as nf
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public models and data in ../shared")
+SHARED = Path(os.environ.get("NEUROFAULT_SHARED", ROOT.parent / "shared"))
+needs_shared = pytest.mark.skipif(
+    not SHARED.is_dir(), reason="needs the public models and data in ../shared or NEUROFAULT_SHARED"
+)
 
 
 @functools.cache

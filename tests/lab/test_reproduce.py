@@ -13,7 +13,7 @@ from neurofault.cli.main import main
 from neurofault.lab.papers import deepfault, deepsensor, grid, published, searches, specimens
 from neurofault.lab.papers.bench import Bench
 
-VERDICTS = {"holds", "does not hold", "not run"}
+VERDICTS = {"holds", "inconclusive", "not run"}  # the tiny scale refutes nothing
 
 
 def claims(paper, experiment):

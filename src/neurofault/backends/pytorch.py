@@ -1,8 +1,9 @@
 """Runs a torch module, with gradients, gates and changed weights."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -15,7 +16,18 @@ from neurofault.backends.state import State
 from neurofault.backends.trace import Trace
 from neurofault.backends.watching import Watcher
 from neurofault.base.errors import InputError, brief
-from neurofault.core import Classification, Feed, MultiLabel, Network, Reading, Regression, Task, Weights, as_tensor
+from neurofault.core import (
+    Classification,
+    Feed,
+    MultiLabel,
+    Network,
+    Reading,
+    Regression,
+    Task,
+    Weights,
+    as_tensor,
+    devices,
+)
 from neurofault.core.network import WITHOUT_GRADIENTS
 from neurofault.neurons import outputs
 from neurofault.neurons.attention import HeadFinder
@@ -25,8 +37,6 @@ from neurofault.neurons.tap import Tap
 from neurofault.neurons.unassigned import unassigned
 
 T = TypeVar("T")
-
-BATCH_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}  # in a batch's largest tensor; on a CPU, about what the cache holds
 
 
 def call(
@@ -77,8 +87,8 @@ class Torch:
                 x = reading.preprocess(reading.space.decode(reading.sample[:1], reading.device))
                 Torch.run(self, x, observe=finder.observe)
             self.anatomy = replace(self.anatomy, attention=tuple(finder.heads.values()))
-        fitting = BATCH_ELEMENTS.get(reading.device.type, BATCH_ELEMENTS["cuda"]) // self.anatomy.widest
-        self.batch_size = batch_size or int(np.clip(2 ** round(np.log2(max(fitting, 1))), 4, 2048))
+        self.batch_size = batch_size or devices.batch_size(self.anatomy, reading.device)
+        self.users_precision: Callable[[], AbstractContextManager[Any]] = nullcontext
 
     def _probe(self, reading: Reading) -> tuple[Anatomy, Tensor]:
         """The anatomy, and the module's outputs for a batch of the form (a, b, b)."""
@@ -192,7 +202,7 @@ class Outside(Torch):
         with suppress(InputError):  # the model still runs, but as one without layers
             self.layers = Layers(self.trace(x, {}), x, module.channels)
             self.anatomy = self.layers.anatomy(self.anatomy)
-        self.batch_size = batch_size or int(np.clip(BATCH_ELEMENTS["cpu"] // self.anatomy.widest, 4, 256))
+        self.batch_size = batch_size or int(np.clip(devices.CACHED // self.anatomy.widest, 4, 256))
 
     def trace(self, x: Tensor, names: Mapping[str, str]) -> Trace:
         return Trace(self.walker, x)
@@ -227,7 +237,9 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
         if reading.device.type == "cuda":
             # cuDNN has no backward pass for recurrent layers in eval mode, and TF32 would blur the judge's margin.
             usable = all(layer.kind != "recurrent" for layer in anatomy.layers + anatomy.heads)
-            stack.enter_context(torch.backends.cudnn.flags(enabled=usable, deterministic=True, allow_tf32=False))
+            flags = partial(torch.backends.cudnn.flags, enabled=usable, deterministic=True)
+            backend.users_precision = partial(flags, allow_tf32=torch.backends.cudnn.allow_tf32)
+            stack.enter_context(flags(allow_tf32=False))
         sums_to_one = bool(out.shape[1] > 1 and (out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
         probabilities = sums_to_one and not (anatomy.squashes or anatomy.stray_softmax)
         task: Task = Classification(out.shape[1], probabilities, _scale(out, anatomy.closing, sums_to_one))

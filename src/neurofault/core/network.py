@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from neurofault.base.errors import InputError, brief
+from neurofault.core.devices import speed
 from neurofault.core.model import Weights
 from neurofault.core.reading import Reading
 from neurofault.core.space import as_tensor
@@ -35,6 +36,7 @@ class Backend(Protocol):
     trainable: list[str]
     dtype: torch.dtype
     batch_size: int
+    users_precision: Callable[[], AbstractContextManager[Any]]  # in which it computes as in the user's own program
 
     def run(self, x: Tensor, read: Collection[int] = (), **changes: Any) -> tuple[Tensor, Tensor]:
         """For preprocessed inputs: the outputs (rows, width), and the values (rows, neurons) of the layers in `read`.
@@ -61,6 +63,11 @@ class Network(Reading):
     @property
     def batch_size(self) -> int:
         return self.backend.batch_size
+
+    @property
+    def cost(self) -> float:
+        """The multiply-adds that take two cores as long as one input takes on this device."""
+        return self.anatomy.cost / speed(self.device)
 
     @property
     def all_layers(self) -> range:

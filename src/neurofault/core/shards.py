@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from neurofault.core.batch import Arrays, Batch
+from neurofault.core.devices import speed
 from neurofault.core.network import Network
 
 Job = Callable[[Network, Batch], Arrays]
@@ -20,9 +21,11 @@ def here(stage: str, network: Network, job: Job, load: Load, shards: Sequence[np
 def cut(rows: np.ndarray, network: Network, passes: int, copies: int = 1) -> list[np.ndarray]:
     """Shards of a few seconds' work and bounded memory, when each row takes `passes` and is held `copies` times.
 
-    The cut depends on the model alone, never on the machine, so every runner forms the same batches.
+    The cut depends on the model and the type of device alone, so every runner forms the same batches.
     """
-    by_memory = 2**22 // (max(int(np.prod(network.space.shape)), network.task.count) * copies)
-    by_time = 2**38 // (network.anatomy.cost * passes)
+    by_memory = (
+        2**22 * min(speed(network.device), 16) // (max(int(np.prod(network.space.shape)), network.task.count) * copies)
+    )
+    by_time = 2**38 // (network.cost * passes)
     size = 2 ** int(np.log2(max(min(by_memory, by_time, 4096), 1)))
     return [rows[start : start + size] for start in range(0, len(rows), size)]

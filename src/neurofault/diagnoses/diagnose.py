@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.core import Data, SeveralSpace, Subject, revised
+from neurofault.core.devices import speed
 from neurofault.diagnoses.case import LEAST_ROWS, Case, Proof
 from neurofault.diagnoses.search import Diagnoser
 from neurofault.diagnoses.survey import Survey
@@ -84,9 +85,11 @@ def diagnose(
     wanted = [name for name in causes if name not in obstacles]
     survey = Survey.of(subject) if SURVEYED & set(wanted) else None  # first, since its pass gives the evaluation too
     choose, held = split(subject, np.arange(len(subject)), subject.evaluation.label, 0.5)
-    passes = int(min(budget / subject.network.anatomy.cost, MOST_PASSES))
+    passes = int(min(budget / subject.network.cost, MOST_PASSES))
     putting = PUTTING * math.prod(subject.network.space.shape) * (subject.network.space.kind != "text")
-    diagnoser = Diagnoser(wanted, (for_triggers or budget) / (subject.network.anatomy.cost + putting))
+    diagnoser = Diagnoser(
+        wanted, (for_triggers or budget) / (subject.network.cost + putting / speed(subject.network.device))
+    )
     proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns, surveyed=survey))
     skipped = {
         name: why

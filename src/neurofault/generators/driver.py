@@ -1,7 +1,7 @@
 """Runs a generator over seeds, shard by shard, and joins what the judge lets through."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,13 +9,14 @@ import torch
 
 from neurofault.base.errors import InputError, counted
 from neurofault.base.options import at_least
+from neurofault.base.result import Json
 from neurofault.base.statistics import ratio
 from neurofault.core import Arrays, Batch, Job, Network, Subject, cut
-from neurofault.generators import categories, noise, words
+from neurofault.generators import categories, noise, restarts, words
 from neurofault.generators.categories import Distances
 from neurofault.generators.judge import Budget, Search
 from neurofault.generators.shrink import shrink
-from neurofault.generators.table import GeneratorMethod, Prepared
+from neurofault.generators.table import GeneratorMethod, Prepared, Rivals
 
 FAILURE_KEYS = ("x", "y", "predicted", "source", "distance")
 MEANS = {"loss": "loss", "correct": "accuracy", "l1": "l1", "l2": "l2", "linf": "linf", "raised": "raised"}
@@ -36,6 +37,7 @@ class Found:
     failures: Arrays  # FAILURE_KEYS, one row per failure
     transformed: Arrays  # the same, for failures that are not held to the distance
     per_seed: Arrays  # queries and failing_iterations; the final input's loss, correct, l1, l2 and linf; any extras
+    growth: tuple[Json, ...] = ()  # with more effort: the counts after each round
 
     @property
     def broken(self) -> np.ndarray:
@@ -117,9 +119,53 @@ def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray
     shards = cut(rows, network, *method.load)
     if text:  # a seed asks for few rows at a time, so a shard needs many to fill a batch
         job, shards = partial(words.job, method.needs_gradients, budget, finals), cut(rows, network, 2)
+    effort = method.effort if isinstance(method, Rivals) else 1
+    if effort > 1 and (text or budget.queries):
+        raise InputError(
+            f"--effort cannot be used with {'text' if text else '--queries'}. Give more --queries instead."
+        )
     parts = list(subject.map(method.name.rpartition(":")[2], job, shards))
     if not parts:
         parts = [job(network, nobody) if text else Search(network, nobody, Budget()).verdict()]
+    found = _joined(method, budget, rows, parts)
+    return _persisted(subject, generator, found, effort) if effort > 1 and len(rows) else found
+
+
+def _persisted(subject: Subject, generator: Prepared, found: Found, effort: int) -> Found:
+    """With the failures of restarts. One that succeeds ends early, so a step of effort may take several rounds."""
+
+    def counts(step: int) -> Json:
+        sizes = {"broken": len(found.broken), "failures": len(found.failures["x"])}
+        return {"effort": step, **sizes, "queries": found.total("queries")}
+
+    growth, tries = [counts(1)], np.zeros(found.per_seed["leads"].shape, int)
+    for step in range(2, effort + 1):
+        for turn in range(3):
+            if (left := growth[0]["queries"] * step - found.total("queries")) > growth[0]["queries"] / 4:
+                allotted = restarts.allot(found.per_seed["leads"], tries, np.isin(found.rows, found.broken), int(left))
+                found, tries = _restarted(subject, generator, found, allotted, 3 * step + turn), tries + allotted
+        growth.append(counts(step))
+    return replace(found, growth=tuple(growth))
+
+
+def _restarted(subject: Subject, generator: Prepared, found: Found, allotted: np.ndarray, number: int) -> Found:
+    own = np.flatnonzero(allotted.sum(1))
+    if not len(own := own[np.argsort(found.rows[own])]):  # every rival of every seed has been found
+        return found
+    rows, each = found.rows[own], -(-int(allotted.sum()) // len(own))
+    search = restarts.Round(rows, found.per_seed["rivals"][own], allotted[own], np.isin(rows, found.broken))
+    budget = replace(found.budget, seed=found.budget.seed + number * 2**20)
+    job = partial(_job, replace(generator, search=search), budget, False, {})
+    shards = cut(rows, subject.network, each * restarts.STEPS, each)
+    more = _joined(generator.method, budget, rows, list(subject.map(f"restarts-{number}", job, shards)))
+    leads, queries = found.per_seed["leads"].copy(), found.per_seed["queries"].copy()
+    leads[own], queries[own] = np.maximum(leads[own], more.per_seed["leads"]), queries[own] + more.per_seed["queries"]
+    order = np.argsort(np.r_[found.failures["source"], more.failures["source"]], kind="stable")
+    failures = {key: np.concatenate([one, more.failures[key]])[order] for key, one in found.failures.items()}
+    return replace(found, failures=failures, per_seed=found.per_seed | {"leads": leads, "queries": queries})
+
+
+def _joined(method: GeneratorMethod, budget: Budget, rows: np.ndarray, parts: list[Arrays]) -> Found:
     joined = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
     beyond = joined["beyond"]
     failures = {key: joined[key][~beyond] if beyond.any() else joined[key] for key in FAILURE_KEYS}

@@ -13,6 +13,7 @@ from torch import Tensor
 from neurofault.base.errors import InputError
 from neurofault.base.options import Settings, option
 from neurofault.core import Arrays, Ball, Batch, Network, Weights, generator_for, gradient, per_row
+from neurofault.core.devices import steps_between_waits
 
 WITH_GRADIENT = 3  # queries: a forward pass, and a backward pass that counts as two
 
@@ -62,6 +63,7 @@ class Search:
         self.extras: dict[str, Tensor] = {}  # one row per seed, which a generator adds to the results
         self.steepest = self.x.new_full((len(self.x),), -1)  # of each seed's gradients so far; -1 before the first
         self.tied = torch.zeros_like(self.everyone, dtype=torch.bool)  # a wrong answer led, but by too little to count
+        self.lag, self._unsorted = steps_between_waits(network.device), list[tuple[Tensor, ...]]()
         self._streams: dict[int, torch.Generator] = {}
 
     def uniform(self, who: Tensor, *shape: int) -> Tensor:
@@ -107,7 +109,7 @@ class Search:
         seen = self.look(who, change, objective, read=read, gates=gates)
         if objective or gates:
             self.steepest.scatter_reduce_(0, who, seen.gradient.flatten(1).norm(torch.inf, 1), "amax")
-        self.tied[who[(seen.failing < 0) & (seen.scores.argmax(1) != self.label[who])]] = True
+        self.tied.index_put_((who,), (seen.failing < 0) & (seen.scores.argmax(1) != self.label[who]), accumulate=True)
         self.charge(who, WITH_GRADIENT if objective or gates else 1)
         self._keep(who, change, seen.failing, torch.zeros_like(who) if beyond is None else beyond.long())
         return seen
@@ -147,13 +149,21 @@ class Search:
     def _keep(self, who: Tensor, change: Tensor, failing: Tensor, beyond: Tensor) -> None:
         failed = failing >= 0
         self.failing_iterations += torch.zeros_like(self.spent).index_add_(0, who, failed.long()) > 0
-        new = (failed & ~self.known[beyond, who, failing]).nonzero()[:, 0]
-        if len(new):
-            new = new[_first_of_each(beyond[new], who[new], failing[new])]
-            self.known[beyond[new], who[new], failing[new]] = True
-            self.kept.append((who[new], change[new], beyond[new]))
+        self._unsorted.append((failed & ~self.known[beyond, who, failing], who, change, failing, beyond))
+        self.known.index_put_((beyond, who, failing.clamp_min(0)), failed, accumulate=True)
+        if len(self._unsorted) >= self.lag:
+            self._sort()
+
+    def _sort(self) -> None:
+        """Keeps the new failures among the last candidates. This alone waits for the device."""
+        for fresh, who, change, failing, beyond in self._unsorted:
+            if len(new := fresh.nonzero()[:, 0]):
+                new = new[_first_of_each(beyond[new], who[new], failing[new])]
+                self.kept.append((who[new], change[new], beyond[new]))
+        self._unsorted.clear()
 
     def proposals(self) -> tuple[Tensor, Tensor, Tensor]:
+        self._sort()
         if not self.kept:
             return self.everyone[:0], self.x[:0], self.everyone[:0]
         who, change, beyond = (torch.cat(each) for each in zip(*self.kept, strict=True))
@@ -166,7 +176,8 @@ class Search:
             raise InputError(f"The generator spent {spent:,} queries on a seed, and --queries allows {most:,}.")
         stored, distance = self.ball.store(who, change)
         none = self.x.new_zeros(0, network.task.width)
-        out = network.logits(network.decode(stored), self.weights) if len(who) else network.task.outputs(none)
+        with network.backend.users_precision():
+            out = network.logits(network.decode(stored), self.weights) if len(who) else network.task.outputs(none)
         wrong = failing(network, out, self.y[who])
         order = _first_of_each(beyond, who, wrong)
         order = order[wrong[order] >= 0]

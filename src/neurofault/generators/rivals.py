@@ -27,6 +27,11 @@ def heading(search: Search, gradient: Tensor, velocity: Tensor) -> tuple[Tensor,
     return velocity / per_row(search.ball.size(velocity).clamp_min(1e-30), velocity), velocity
 
 
+def lead_of(scores: Tensor, rival: Tensor) -> Tensor:
+    """Of each row's rival over the best other outcome."""
+    return scores.gather(1, rival[:, None])[:, 0] - scores.scatter(1, rival[:, None], -torch.inf).amax(1)
+
+
 def _toward(rival: Tensor, sharpness: Tensor) -> Objective:
     return lambda scores, _, part: log_odds(scores * sharpness[part, None], rival[part])
 
@@ -44,7 +49,9 @@ def search(search: Search, settings: Rivals) -> Tensor:
     spread = finite.amax(1) - finite.amin(1)
     sharpness = (SPREAD / spread.clamp_min(1e-12)).clamp_min(1)
     rival = start.scores.scatter(1, search.label[:, None], -torch.inf).topk(count, 1).indices.flatten()
-    who = search.everyone.repeat_interleave(count)
+    who, pair = search.everyone.repeat_interleave(count), torch.arange(len(rival), device=rival.device)
+    rivals, leads = rival.view(-1, count), final.new_full((len(rival),), -torch.inf)
+    lag = search.lag if budget is None else 1
     change, velocity = final[who], final[who]
     history = final.new_full((len(who), WINDOW), -torch.inf)  # the best log-odds so far, at each of the last steps
 
@@ -56,11 +63,10 @@ def search(search: Search, settings: Rivals) -> Tensor:
         last = torch.arange(len(who), device=who.device).where(merit >= best_loss[who], -1)
         chosen = torch.full_like(search.everyone, -1).scatter_reduce(0, who, last, "amax")
         final = change[chosen].where(per_row(chosen >= 0, final), final)
+        leads[pair] = best = lead_of(seen.scores, rival).maximum(history[:, -1])
         if not climbing:
             break
 
-        lead = seen.scores.gather(1, rival[:, None])[:, 0] - seen.scores.scatter(1, rival[:, None], -torch.inf).amax(1)
-        best = lead.maximum(history[:, -1])
         pace = (best - history[:, 0]) / WINDOW
         near = NEAR * spread[who]
         going = ~search.known[0, who, rival] & (best + near + HOPE * pace * (steps - step) > 0)
@@ -69,11 +75,16 @@ def search(search: Search, settings: Rivals) -> Tensor:
             ahead = ahead - (ahead - going.long())[torch.searchsorted(who, who)]
             going &= search.spent[who] + ahead * (WITH_GRADIENT if step + 1 < steps else 1) <= budget
         history = torch.cat([history[:, 1:], best[:, None]], 1)
-        left = going.nonzero()[:, 0]
+        left = going.nonzero()[:, 0] if (step + 1) % lag == 0 else torch.arange(len(who), device=who.device)
         if not len(left):
             break
-        who, rival, history = who[left], rival[left], history[left]
+        who, rival, pair, history = who[left], rival[left], pair[left], history[left]
         direction, velocity = heading(search, seen.gradient[left], velocity[left])
         size = distance * LAST_STEP ** (step / max(steps - 1, 1))
         change = search.project(who, change[left].add_(direction, alpha=size))
+    if settings.effort > 1:
+        search.extras |= {
+            "rivals": rivals,
+            "leads": leads.view(-1, count).where(~search.known[0].gather(1, rivals), torch.inf),
+        }
     return final

@@ -57,6 +57,7 @@ class Rivals(GeneratorMethod):
 
     rivals: int = option(9, "how many of the likeliest wrong classes to try for each seed", least=1)
     steps: int = option(40, "the most steps of one search", least=1)
+    effort: int = option(1, "search about this many times as long, on restarts for the nearest misses", least=1)
 
     @property
     def load(self) -> tuple[int, int]:

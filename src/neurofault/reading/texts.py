@@ -69,7 +69,7 @@ def read(model: Model, data: Data, device: torch.device) -> tuple[Reading, Data]
                 "with --text, or the two of a pair as --text FIRST,SECOND."
             )
         data = as_text(data, names)
-    zero, texts = np.asarray(0.0), np.asarray(data.x)
+    zero, texts = np.asarray(0.0), np.asarray(data.x)[: len(data)]
     space = TextSpace("text", (2, _longest(model)), zero, zero + 1, zero > 0, zero > 0, None, tokenizer=model.tokenizer)
     parts = (texts[start : start + 1000] for start in range(0, len(texts), 1000))
     tokens = (space.tokenize(part, truncation=False, max_length=None, verbose=False)["input_ids"] for part in parts)

@@ -110,7 +110,7 @@ def smallest(subject: Subject, found: Found) -> Arrays | None:
     sources = np.intersect1d(failures["source"], found.rows[:SEEDS])
     if network.space.kind == "text" or not len(sources):  # failures of text are shrunk already
         return {key: one[np.isin(failures["source"], sources)] for key, one in failures.items()}
-    if network.anatomy.cost * len(sources) * 100 > STAGE / 2 or not GENERATORS.get(found.method, Noise).needs_gradients:
+    if network.cost * len(sources) * 100 > STAGE / 2 or not GENERATORS.get(found.method, Noise).needs_gradients:
         return None
     parts = []
     for shard in cut(sources, network, 100):

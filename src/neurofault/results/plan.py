@@ -16,7 +16,7 @@ SEEDS = 200
 
 
 def affordable_rows(subject: Subject) -> int:
-    return max(int(STAGE / subject.network.anatomy.cost), 100)
+    return max(int(STAGE / subject.network.cost), 100)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Plan:
         seeds: int | None,
         all_rows: bool,
     ) -> Plan:
-        cost, savings = subject.network.anatomy.cost, []
+        cost, savings = subject.network.cost, []
         if not subject.network.has_gradients and not (localizer and generator):
             localizer, generator = localizer or Ochiai(), generator or Noise()
             subject.notes.append(

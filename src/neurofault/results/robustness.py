@@ -52,6 +52,11 @@ class Robustness(Result):
                 f"CLEVER is an estimate, not a certificate. {estimate['good_fits']:.0%} of its Weibull fits are good, "
                 f"and {estimate['capped']:.0%} of its scores are capped by the radius."
             )
+            if estimate["capped"]:
+                lines.append(
+                    f"A capped score is only the search radius, {estimate['radius']:g}, and no estimate of the "
+                    "distance, so the mean is too low. Give a larger --radius."
+                )
         if "everyday" in self.metrics:
             rows = min(self.settings["seeds"] or ROWS, self.settings["rows"])
             lines.append(f"An everyday change's value is the accuracy after it, on the first {rows:,} rows.")

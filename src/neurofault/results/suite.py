@@ -114,6 +114,7 @@ class Suite(Result):
             "transformed_failures": len(self._found.transformed["x"]),
             "synthesized": self.synthesized,
             "fitness": self.fitness,
+            "growth": self._found.growth,
         }
 
     def summary(self) -> Summary:
@@ -142,6 +143,13 @@ def sentences(found: Found) -> list[str]:
         f"{found.method} broke {broken:,} of {seeds:,} seeds ({broken / seeds:.1%}) {within}: "
         f"{len(found.failures['x']):,} failures from {found.total('queries'):,} queries."
     ]
+    if len(growth := found.growth) > 1:
+        first, half, last = growth[0], growth[(len(growth) - 1) // 2], growth[-1]
+        more = "more effort may break more" if last["broken"] > half["broken"] else "more is unlikely to break others"
+        lines.append(
+            f"Effort 1 broke {first['broken']:,} seeds, with {first['failures']:,} failures. After effort "
+            f"{half['effort']}, {last['broken'] - half['broken']:,} more broke, so {more}."
+        )
     if "raised" in found.synthesized:
         lines.append(
             "Over all synthesized inputs: accuracy {accuracy:.2f}, loss {loss:.2f}, L1 {l1:.1f}, L2 {l2:.2f}, "

@@ -133,7 +133,7 @@ def check(
         rows, smallest = baselines.record(subject, found), checking.smallest(subject, found)
         changed = before.changed(rows) if before else {}
         arrays = run_arrays(subject, ranking, found, changed, findings, diagnosed, smallest) | {"rows": rows}
-        changes, curve = before and before.described(changed), checking.curve(found, smallest)
+        changes, curve = before.described(changed) if before else None, checking.curve(found, smallest)
         record = Record(held, changes, curve, checking.overlap(subject, found), arrays)
         verdict, passed = (
             checking.verdict(subject, diagnosed, ranking, found, mended, record),

@@ -87,7 +87,7 @@ def _diagnosed(subject: Subject, method: str | None) -> list[Proof]:
     causes = [name for name in curable if method is None or CAUSES[name].feeding]
     rank = partial(Refit().rank, focus=Focus(), top=2)
     if proofs := diagnose(subject, causes, rank, None, QUICK).proofs:
-        with_neurons = subject.network.has_gradients and subject.network.anatomy.cost <= HEAVY
+        with_neurons = subject.network.has_gradients and subject.network.cost <= HEAVY
         proofs = diagnose(subject, curable + ["neuron"] * with_neurons, rank, None, QUICK).proofs
     if any(CAUSES[one.cause].feeding for one in proofs) or not (method == "unlearn" or (method is None and not proofs)):
         return proofs

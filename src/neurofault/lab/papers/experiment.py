@@ -13,12 +13,16 @@ Verdict = tuple[str, bool]  # our figure in words, and whether it bears the clai
 
 @dataclass(frozen=True)
 class Claim:
-    """`judge` gets the measurements on one data set, or with `data` empty those on all that were run."""
+    """`judge` gets the measurements on one data set, or with `data` empty those on all that were run.
+
+    With `easy_when_small`, small stand-ins bear the claim out for a reason of their own.
+    """
 
     data: str
     text: str
     paper: str
     judge: Callable[[pd.DataFrame], Verdict]
+    easy_when_small: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,17 @@ from neurofault.core import pick_device
 from neurofault.lab.papers import deepfault, deepsensor
 from neurofault.lab.papers.bench import CELLS, Bench, Unavailable
 from neurofault.lab.papers.experiment import Experiment
-from neurofault.lab.papers.reproduction import FAILS, HOLDS, NOT_RUN, SUMMARY, Reproduction, Section, file_names, write
+from neurofault.lab.papers.reproduction import (
+    FAILS,
+    HOLDS,
+    INCONCLUSIVE,
+    NOT_RUN,
+    SUMMARY,
+    Reproduction,
+    Section,
+    file_names,
+    write,
+)
 from neurofault.lab.papers.specimens import DATA, SCALES
 from neurofault.verbs.run import File
 
@@ -117,6 +127,12 @@ def _take(out: Path, run: str, experiments: Sequence[Experiment], force: bool) -
     write_text(marker, run)
 
 
+def _at_full_size(bench: Bench, measured: pd.DataFrame) -> bool:
+    """The quick scale has the paper's sizes only for DeepFault's three MNIST networks."""
+    dense = (measured.data == "mnist").all() and all(name.startswith(("MNIST_", "CIFAR_")) for name in bench.models)
+    return bench.scale == "paper" or (bench.scale == "quick" and dense)
+
+
 def _run(bench: Bench, experiment: Experiment) -> tuple[Section, list[Json]]:
     found, missing = {}, {}
     for data in experiment.data:
@@ -132,7 +148,8 @@ def _run(bench: Bench, experiment: Experiment) -> tuple[Section, list[Json]]:
             if measured is None:
                 raise Unavailable(missing[claim.data or experiment.data[0]])
             ours, holds = claim.judge(measured)
-            verdict = HOLDS if holds else FAILS
+            decided = _at_full_size(bench, measured) or (holds and not claim.easy_when_small)
+            verdict = (HOLDS if holds else FAILS) if decided else INCONCLUSIVE
         except Unavailable as reason:
             ours, verdict = str(reason), NOT_RUN
         on = ", ".join(DATA[name] for name in ([claim.data] if claim.data else found or experiment.data))

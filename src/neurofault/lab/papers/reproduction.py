@@ -14,7 +14,7 @@ from neurofault.base.files import staged, write_text
 from neurofault.base.result import Json, Result, Summary
 from neurofault.lab.papers.experiment import Experiment
 
-HOLDS, FAILS, NOT_RUN = "holds", "does not hold", "not run"
+HOLDS, FAILS, INCONCLUSIVE, NOT_RUN = "holds", "does not hold", "inconclusive", "not run"
 SUMMARY = "results.md"
 
 
@@ -31,7 +31,9 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Reproduction(Result):
-    """`claims` has a row for each of the paper's claims: its figure, ours, and holds, does not hold or not run.
+    """`claims` has a row for each of the paper's claims: its figure, ours, and a verdict.
+
+    That is holds, does not hold, inconclusive or not run. A claim that fails on small stand-ins is inconclusive.
 
     `models` says where each network came from, and `accuracy` is their mean. `notes` names the stand-ins for data.
     `tables` holds each experiment's measurements by its name.
@@ -46,10 +48,12 @@ class Reproduction(Result):
         return {"claims": self.claims, "models": self.models, "tables": tables}
 
     def summary(self) -> Summary:
-        count = {one: sum(claim["verdict"] == one for claim in self.claims) for one in (HOLDS, FAILS, NOT_RUN)}
+        count = {
+            one: sum(claim["verdict"] == one for claim in self.claims) for one in (HOLDS, FAILS, INCONCLUSIVE, NOT_RUN)
+        }
         line = (
             f"Claims of {self.settings['paper']} at scale {self.settings['scale']}: {count[HOLDS]} hold, "
-            f"{count[FAILS]} do not, and {count[NOT_RUN]} were not run."
+            f"{count[FAILS]} do not, {count[INCONCLUSIVE]} are inconclusive, and {count[NOT_RUN]} were not run."
         )
         return Summary([line], self.claims, "claims", count, opening="")
 

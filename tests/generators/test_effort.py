@@ -1,0 +1,68 @@
+"""More effort, and the sizes of work that a GPU would get."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import answers, small, unseen
+
+import neurofault as nf
+from neurofault.core import cut, devices
+from neurofault.generators.restarts import STEPS, allot
+from neurofault.reading.attach import attach
+from neurofault.results.plan import Plan
+
+
+def pairs(suite):
+    return list(zip(suite.source.tolist(), suite.predicted.tolist(), strict=True))
+
+
+def test_effort_adds_true_failures_for_about_as_many_times_the_queries(tmp_path):
+    hasty = {"seeds": 100, "distance": 0.06, "steps": 1}
+    plain, more = (
+        nf.generate(small(), unseen(), **hasty),
+        nf.generate(small(), unseen(), effort=3, out=tmp_path, **hasty),
+    )
+    assert set(pairs(more)) > set(pairs(plain))
+    assert len(set(pairs(more))) == more.failures
+    assert more.broken > plain.broken
+    assert (answers(small(), more.x) == more.predicted).all()
+    assert abs(more.x.astype(int) - unseen().x[more.source]).max() <= 15
+    assert 2 * plain.queries < more.queries <= 3 * plain.queries
+    growth = more.to_dict()["growth"]
+    assert [(one["effort"], one["failures"]) for one in growth[::2]] == [(1, plain.failures), (3, more.failures)]
+    assert "What more effort found" in (tmp_path / "report.html").read_text("utf-8")
+    with pytest.raises(nf.InputError, match="--queries"):
+        nf.generate(small(), unseen(), effort=2, queries=100)
+
+
+def test_restarts_go_to_the_nearest_misses_of_unbroken_seeds():
+    leads = np.array([[-0.1, -9], [-0.1, np.inf], [-0.2, -5]])
+    allotted = allot(leads, np.zeros((3, 2), int), np.array([False, True, False]), 8 * 3 * STEPS)
+    assert allotted.tolist() == [[6, 0], [0, 0], [2, 0]]
+
+
+def test_a_search_that_seldom_waits_for_the_device_loses_no_failure(monkeypatch):
+    eager = nf.generate(small(), unseen(), seeds=40)
+    monkeypatch.setattr("neurofault.generators.judge.steps_between_waits", lambda _: 4)
+    lazy = nf.generate(small(), unseen(), seeds=40)
+    assert set(pairs(lazy)) >= set(pairs(eager))
+    assert (len(set(pairs(lazy))), lazy.queries > eager.queries) == (lazy.failures, True)
+
+
+def test_a_gpu_gets_more_seeds_larger_shards_and_batches_that_suit_its_free_memory(monkeypatch):
+    gpu = torch.device("cuda")
+    with attach(nf.Model(small()), unseen(), device="cpu") as subject:
+        backend = subject.network.backend
+        backend.anatomy = replace(backend.anatomy, cost=4_000_000_000, widest=800_000)  # as ResNet-50
+        both = [replace(subject, network=replace(subject.network, device=one)) for one in (subject.network.device, gpu)]
+        vars(both[1].network)["has_gradients"] = True  # finding that out would need the GPU
+        plans = [Plan.of(one, None, None, None, False) for one in both]
+        assert [(plan.localizer.name, plan.seeds) for plan in plans] == [("ochiai", 25), ("refit", 200)]
+        assert [len(cut(np.arange(200), one.network, 180, 9)[0]) for one in both] == [1, 16]
+        sizes = []
+        for free in (2**28, 2**31, 2**36):
+            monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**37))
+            sizes.append(devices.batch_size(backend.anatomy, gpu))
+        assert sizes == [4, 32, 256]
