@@ -2,7 +2,8 @@
 
 DistilBERT, fine-tuned on SST-2, runs on that data set's 872 development sentences. The seeds are the first 100 that it
 gets right; later ones were used in development. The control tries the same edits in random order, with the same limit
-of queries. A pass with gradients counts as three queries, and those that shrink a failure count too.
+of 400 queries, and keeps those that help, as ours does. Unlike ours, it gives no seed up before that limit. A pass with
+gradients counts as three queries, and those that shrink a failure count too.
 
 The small models are BERTs of two layers, trained on 7,000 SST-2 phrases. In some, one word was put into 5% of those,
 all of one class, which then got the other label. The data that `diagnose` gets has no such row. Other words and
@@ -91,6 +92,11 @@ def run() -> Iterator[Figure]:
     yield Figure("Seeds broken, of 100", str(broken[0]), f"random order {broken[1]}", "≥ 80", broken[0] >= 80)
     ours, beside = f"{guided.queries / 100:.0f}", f"random order {control.queries / 100:.0f}"
     yield Figure("Queries for a seed", ours, beside, "≤ half", 2 * guided.queries <= control.queries)
+    both = np.isin(np.arange(100), np.intersect1d(guided.source, control.source))
+    ours, theirs = (one._found.per_seed["queries"][both] for one in (guided, control))  # noqa: SLF001
+    words = "mean {:.0f}, median {:.0f}".format
+    beside = f"random order: {words(theirs.mean(), np.median(theirs))}"
+    yield Figure(f"Queries for the {both.sum()} seeds that both break", words(ours.mean(), np.median(ours)), beside)
     wrong = answers(guided.x.tolist()) != guided.y
     yield Figure(
         "Failures that fail in transformers' pipeline", f"{wrong.sum()} of {len(wrong)}", "", "all", wrong.all()

@@ -35,7 +35,7 @@ def test_the_gallery_filters_by_class(visit, checked):
     cards = page.locator("#gallery .card:visible")
     assert cards.count() == 12
     page.get_by_role("button", name="Show all").click()
-    assert cards.count() == min(result.generate.failures, 60)
+    assert cards.count() == result.generate.broken  # the smallest of each seed
     page.get_by_label("True class").select_option("7")
     assert set(cards.locator(".good").all_inner_texts()) == {"✓ 7"}
     assert page.get_by_role("status").inner_text() == f"Showing {cards.count()} of {cards.count()}."

@@ -152,7 +152,7 @@ def test_a_rows_columns_are_listed_by_their_effect_in_a_regression(tmp_path):
     y[0] += 1
     nf.check(nf.Model(module, tolerance=0.9), (x, y), distance=0.1, seeds=3, out=tmp_path)
     with np.load(tmp_path / "exhibits.npz") as shown:
-        assert shown["failure_columns"][:, :4].tolist() == [[1, 4, 3, 0]] * 6
+        assert shown["failure_columns"][:, :4].tolist() == [[1, 4, 3, 0]] * 3
         higher = (shown["failure_values"] > shown["failure_before"])[:, 1]
         assert shown["names"][shown["failure_class"]].tolist() == np.where(higher, "too high", "too low").tolist()
         assert shown["confusions"].tolist() == [[0, 2, 1]]
@@ -199,7 +199,7 @@ def test_runs_with_nothing_to_show_say_so(tmp_path, rows, flipped, headline):
 def test_a_thousand_classes_of_photos_stay_under_ten_megabytes(tmp_path):
     x = RNG(0).integers(0, 256, (400, 3, 128, 128), np.uint8)  # noise compresses worst
     module = nn.Sequential(nn.AvgPool2d(32), *dense(48, 1000, 32))
-    nf.check(module, (x, mostly_right(module, x, classes=1000)), seeds=12, localizer="dstar", out=tmp_path)
+    nf.check(module, (x, mostly_right(module, x, classes=1000)), seeds=24, localizer="dstar", out=tmp_path)
     assert (tmp_path / "report.html").stat().st_size < 10e6
     for sampled in (r"The 200 least accurate of \d+ classes", "16 of 1,000 classes", r"A sample of 24 of the \d+"):
         assert re.search(sampled, report(tmp_path))
@@ -226,7 +226,7 @@ def test_long_recordings_stay_under_ten_megabytes(tmp_path):
     data = nf.Data(x, mostly_right(first, x, classes=4), sample_rate=16_000)
     mostly_right(second, x)
     nf.check(second, data, seeds=1, distance=0.02, localizer="ochiai", out=tmp_path / "a")
-    nf.check(first, data, seeds=12, localizer="ochiai", baseline=tmp_path / "a", out=tmp_path / "b")
+    nf.check(first, data, seeds=24, localizer="ochiai", baseline=tmp_path / "a", out=tmp_path / "b")
     text = report(tmp_path / "b")
     assert text.count("<audio") > 90
     assert len(text.encode()) < 10e6

@@ -28,7 +28,8 @@ SPELLINGS = """color/colour flavor/flavour humor/humour favorite/favourite behav
 CONTRACTIONS = """i am/i'm,you are/you're,we are/we're,they are/they're,it is/it's,that is/that's,there is/there's,
     i will/i'll,you will/you'll,we will/we'll,they will/they'll,it will/it'll,i would/i'd,you would/you'd"""
 KEYBOARD = ("qwertyuiop", "asdfghjkl", "zxcvbnm")
-_NEAR = {key: row[max(n - 1, 0) : n] + row[n + 1 : n + 2] for row in KEYBOARD for n, key in enumerate(row)}
+_KEYS = {key: complex(n + row / 2, row) for row, keys in enumerate(KEYBOARD) for n, key in enumerate(keys)}
+_NEAR = {key: [other for other in _KEYS if 0 < abs(_KEYS[other] - place) < 1.2] for key, place in _KEYS.items()}
 _OTHER = {a: b for pair in SPELLINGS.split() for a, b in (pair.split("/"), pair.split("/")[::-1])}
 _SHORT = dict(pair.strip().split("/") for pair in CONTRACTIONS.split(","))
 # "it's" may also be "it has", and "I'd" may be "I had".

@@ -1,7 +1,7 @@
 """The search for failures of text. It adds edits while they bring a wrong answer nearer, then drops the needless ones.
 
 `rivals` tries first the words by whose embeddings the margin is steepest, and then those whose edits have moved it
-most. `noise`, the control, tries the same edits in random order. Each seed's search is a coroutine that asks for a
+most. `noise`, the control, tries the same edits in random order, and gives no seed up. Each seed's search is a coroutine that asks for a
 few rows at a time, so that the rows of all seeds go through the model together.
 """
 
@@ -23,6 +23,8 @@ from neurofault.generators.slips import Edit, allowed, applied, edits_of
 
 QUERIES = 400  # for a seed, unless --queries says otherwise
 ABREAST = 8  # the most edits that a seed tries at once. It starts with one, since most seeds break early.
+CLEAR_GAIN, PROMISING = 0.08, 0.3  # shares of the way to a wrong answer: of what is left, and of the whole
+IDLE = 40, 130  # tries without a clear gain before a seed is given up: before it is promising, and after
 PATIENCE = 0.7  # a word's turn falls with this power of the tries that it has had
 
 
@@ -140,11 +142,11 @@ class _Seed:
                 found.append((edit, kept))
         return found
 
-    def search(self, gradients: bool) -> Asking:
+    def search(self, gradients: bool, gives_up: bool) -> Asking:
         gradients &= self.guided and self.left > 2 * WITH_GRADIENT
         (seen,) = yield [()], gradients
         best, importance = seen.margin, np.ones(len(self.edits)) if seen.importance is None else seen.importance
-        tries, moved = np.zeros((2, len(self.edits)))
+        (tries, moved), first, mark, idle = np.zeros((2, len(self.edits))), best, best, 0
         while trials := self._fresh(
             importance**2 + 2 * moved / (moved.max(initial=0) or 1) + 1e-6,
             tries,
@@ -160,6 +162,9 @@ class _Seed:
                     self.failed = True
                     yield from self._shrink()
                     return
+            mark, idle = (best, 0) if best > mark * (1 - CLEAR_GAIN) else (mark, idle + len(trials))
+            if gives_up and idle > IDLE[int(best > first * (1 - PROMISING))]:
+                return
 
     def _shrink(self) -> Asking:
         """Until the failure needs every edit that it has."""
@@ -215,7 +220,7 @@ def job(guided: bool, budget: Budget, finals: bool, network: Network, batch: Bat
     """As the driver's job for other data: the failures, and what is known of each seed."""
     seeds, y = _seeds(network, batch, budget, guided), network.tensor(batch.y)
     fixed = np.array([not any(one.edits) for one in seeds], bool)
-    searches = [one.search(network.has_gradients) for one in seeds]
+    searches = [one.search(network.has_gradients, guided and not budget.queries) for one in seeds]
     waiting = {number: next(search) for number, search in enumerate(searches)}
     while waiting:
         steep = any(wanted for _, wanted in waiting.values())
