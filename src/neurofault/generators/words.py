@@ -1,8 +1,8 @@
 """The search for failures of text. It adds edits while they bring a wrong answer nearer, then drops the needless ones.
 
 `rivals` tries first the words by whose embeddings the margin is steepest, and then those whose edits have moved it
-most. `noise`, the control, tries the same edits in random order, and gives no seed up. Each seed's search is a coroutine that asks for a
-few rows at a time, so that the rows of all seeds go through the model together.
+most. `noise`, the control, tries the same edits in random order, and gives no seed up. Each seed's search is a
+coroutine that asks for a few rows at a time, so that the rows of all seeds go through the model together.
 """
 
 import functools
