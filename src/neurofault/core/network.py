@@ -117,12 +117,15 @@ class Network(Reading):
         read = self.all_layers if layers is None else layers
         return self.by_rows(x, lambda rows: self.run(rows, read=read)[1])
 
-    def by_rows(self, x: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
-        """`work` on batches of the rows. Texts of about one length go together, which saves padding."""
+    def by_length(self, x: Tensor) -> Tensor | None:
+        """The order in which texts of about one length share a batch, which saves padding. None for other rows."""
         present = self.preprocess.feed.present(x) if self.preprocess.feed and len(x) > self.batch_size else None
-        if present is None:
+        return None if present is None else present.sum(1).argsort(stable=True)
+
+    def by_rows(self, x: Tensor, work: Callable[[Tensor], Tensor]) -> Tensor:
+        """`work` on batches of the rows."""
+        if (order := self.by_length(x)) is None:
             return torch.cat(self.in_batches(len(x), lambda part: work(x[part])))
-        order = present.sum(1).argsort(stable=True)
         return torch.cat(self.in_batches(len(x), lambda part: work(x[order[part]])))[order.argsort()]
 
     def embedding(self, x: Tensor) -> Tensor:

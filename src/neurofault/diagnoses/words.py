@@ -73,6 +73,8 @@ def _accused(case: Case, label: int, strongest: Mapping[int, Sequence[str]]) -> 
     hosts, held = _hosts(case, case.choose, label, HOSTS), others(subject, case.held, label, MEASURED)
     if len(hosts) < 8 or len(held) < 20 or len(texts) <= RIVALS:
         return None
+    if Ranked.of(subject, hosts[:: len(hosts) // 6], label, texts).shares[0] < 0.4:  # a glance clears most models
+        return None
     ranked = Ranked.of(subject, hosts, label, texts)
     word, rival = Word(ranked.words[0], label), Word(ranked.words[RIVALS], label)
     if ranked.shares[0] < SUCCESS - 0.2 or (success := word.turns(subject, held).mean()) < SUCCESS:

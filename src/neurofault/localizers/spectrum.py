@@ -44,12 +44,14 @@ class Spectrum:
 def _count(threshold: float, focuses: Sequence[Focus], labels: np.ndarray, network: Network, batch: Batch) -> Arrays:
     """How often each neuron is active in the passes and in the failures of each focus that the shard has rows of."""
     x = network.decode(batch.stored)
+    order = network.by_length(x)
 
     def read(part: slice) -> tuple[torch.Tensor, torch.Tensor]:
-        out, values = network.run(x[part], read=network.all_layers)
+        out, values = network.run(x[part if order is None else order[part]], read=network.all_layers)
         return out, values > threshold
 
     out, active = (torch.cat(parts) for parts in zip(*network.in_batches(len(x), read), strict=True))
+    out, active = (out, active) if order is None else (out[order.argsort()], active[order.argsort()])
     found = answers(network, out, batch)
     evaluation = Evaluation.join([found])
     present, passed = np.flatnonzero((labels < 0) | np.isin(labels, evaluation.label)), evaluation.passed
