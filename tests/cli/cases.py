@@ -120,6 +120,7 @@ def keras(ending, shape, *hidden):
     def case():
         import keras
 
+        keras.utils.set_random_seed(0)  # its initializers do not follow torch's seed
         layers = [getattr(keras.layers, name)(*arguments) for name, *arguments in hidden]
         built = keras.Sequential([keras.Input(shape), *layers, keras.layers.Dense(4)])
         module, x, y = classifier(lambda: (built, shape, None))

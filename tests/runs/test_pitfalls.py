@@ -23,7 +23,7 @@ def verb(function, **options):
 EVERY = {
     **{f"localize {name}": verb(nf.localize, method=name, **QUICK.get(name, {})) for name in LOCALIZERS},
     **{f"generate {name}": verb(nf.generate, method=name, **FEW) for name in GENERATORS},
-    **{f"repair {name}": verb(nf.repair, method=name, **QUICK.get(name, {})) for name in REPAIRS},
+    **{f"repair {name}": verb(nf.repair, method=name, **QUICK.get(name, {})) for name in REPAIRS if name != "unlearn"},
     "repair batch-norm": lambda model, data: nf.repair(
         nn.Sequential(nn.BatchNorm2d(1), model), data, method="batch-norm"
     ),
@@ -44,7 +44,11 @@ def answers(module, x):
     return module(torch.tensor(x[:, None] / 255).float()).argmax(1).numpy()
 
 
-@pytest.mark.parametrize("name", EVERY)
+# It refuses the few rows that the others get.
+UNLEARN = {"repair unlearn": lambda model, _: nf.repair(model, data(180), method="unlearn")}
+
+
+@pytest.mark.parametrize("name", EVERY | UNLEARN)
 def test_a_model_in_train_mode_under_inference_mode_comes_back_untouched(name):
     module = nn.Sequential(nn.BatchNorm2d(1), small(), nn.Dropout(), nn.Softmax(1)).train()
     module[1].conv.eval().requires_grad_(False)
@@ -56,9 +60,10 @@ def test_a_model_in_train_mode_under_inference_mode_comes_back_untouched(name):
 
     before = state()
     with torch.inference_mode():
-        found = EVERY[name](module, data())
+        found = (EVERY | UNLEARN)[name](module, data())
     assert state() == before
-    assert found.accuracy == np.mean(answers(small(), data().x) == data().y)
+    rows = data(180 if name in UNLEARN else 60)
+    assert found.accuracy == np.mean(answers(small(), rows.x) == rows.y)
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -103,6 +108,14 @@ def test_a_method_that_needs_what_the_model_lacks_says_which(lack, fine, name):
     else:
         with pytest.raises(nf.InputError, match=f"no {lack}"):
             EVERY[name](module, rows)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "rows", "lack"), [(nn.Sequential, 60, "100 distinct rows"), (Detached, 180, "no grad")]
+)
+def test_unlearn_says_what_it_lacks(wrap, rows, lack):
+    with pytest.raises(nf.InputError, match=lack):
+        nf.repair(wrap(small()), data(rows), method="unlearn")
 
 
 @pytest.mark.parametrize("method", GENERATORS)
