@@ -17,6 +17,15 @@ def pytest_xdist_setupnodes():
     importlib.import_module("art")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """The search for triggers is most of a small check's time. Where it is not the subject, it is made to look dear."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.path.parent.name in ("report", "gate", "runs", "generators"):
+            patch.setattr("neurofault.diagnoses.diagnose.PUTTING", 1e12)
+        return (yield)
+
+
 @pytest.fixture(autouse=True)
 def seeded(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NEUROFAULT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
