@@ -84,7 +84,7 @@ def run() -> Iterator[Figure]:
     ours, met = ran.result["accuracy"], ran.seconds <= 300 and ran.peak <= 3
     yield Figure("Accuracy", f"{ours:.4%}", f"transformers {right.mean():.4%}", "equal", ours == right.mean())
     beside = f"{len(ran.result['findings'])} findings; {ran.result['generate']['seeds']} seeds"
-    yield Figure("`check`, on one core", f"{ran.seconds:.0f} s, {ran.peak:.1f} GB", beside, "≤ 300 s, ≤ 3 GB", met)
+    yield Figure("`check`, on two cores", f"{ran.seconds:.0f} s, {ran.peak:.1f} GB", beside, "≤ 300 s, ≤ 3 GB", met)
     seeds, model = rows[right][:100], nf.load_model(f"hf:{HUB}")
     data = nf.Data(seeds.sentence.tolist(), seeds.label.to_numpy())
     guided, control = (nf.generate(model, data, method=method, seeds=100) for method in ("rivals", "noise"))
