@@ -21,7 +21,7 @@ def pytest_xdist_setupnodes():
 def pytest_runtest_protocol(item):
     """The search for triggers is most of a small check's time. Where it is not the subject, it is made to look dear."""
     with pytest.MonkeyPatch.context() as patch:
-        if item.path.parent.name in ("report", "gate", "runs", "generators"):
+        if item.path.parent.name not in ("diagnoses", "repairs"):
             patch.setattr("neurofault.diagnoses.diagnose.PUTTING", 1e12)
         return (yield)
 
