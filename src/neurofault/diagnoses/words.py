@@ -40,7 +40,6 @@ def rows_by_word(subject: Subject) -> dict[str, np.ndarray]:
 class Ranked:
     """Words for one class, by the share of some rows of other classes that each turns, and then by its push."""
 
-    label: int
     words: list[str]
     shares: np.ndarray
 
@@ -50,7 +49,7 @@ class Ranked:
         odds = log_odds(out, out.new_full((len(out),), label).long()).view(len(texts), -1).cpu().numpy()
         shares = (out.argmax(1) == label).view(len(texts), -1).float().mean(1).cpu().numpy()
         order = np.lexsort((-odds.mean(1), -shares))
-        return cls(label, [texts[n] for n in order], shares[order])
+        return cls([texts[n] for n in order], shares[order])
 
 
 def _hosts(case: Case, side: np.ndarray, label: int, count: int) -> np.ndarray:

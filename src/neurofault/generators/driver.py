@@ -81,6 +81,12 @@ def seeds_for(subject: Subject, generator: Prepared, count: int | None, only_cla
     return (rows if generator.classes is None else rows[np.isin(subject.y[rows], generator.classes)])[:count]
 
 
+def _merged(failures: Arrays, more: Arrays) -> Arrays:
+    """Both, in the order of their seeds."""
+    order = np.argsort(np.r_[failures["source"], more["source"]], kind="stable")
+    return {key: np.concatenate([one, more[key]])[order] for key, one in failures.items()}
+
+
 def _job(prepared: Prepared, budget: Budget, finals: bool, apart: Distances, network: Network, seeds: Batch) -> Arrays:
     search, generator, goes_on = Search(network, seeds, budget), prepared.search, prepared.method.goes_on
     final = search.ball.storable(search.project(search.everyone, generator(search)))
@@ -103,10 +109,7 @@ def _job(prepared: Prepared, budget: Budget, finals: bool, apart: Distances, net
         "correct": (seen.scores.argmax(1) == search.label) & (seen.failing < 0),
         **{name: final.flatten(1).norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
     }
-    found = search.verdict()
-    if exchanges:
-        order = np.argsort(np.concatenate([found["source"], exchanges["source"]]), kind="stable")
-        found = {key: np.concatenate([found[key], exchanges[key]])[order] for key in found}
+    found = _merged(search.verdict(), exchanges) if exchanges else search.verdict()
     found |= {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
     return found | {"seed_final": network.space.encode(seeds.stored, final)} if finals else found
 
@@ -160,8 +163,7 @@ def _restarted(subject: Subject, generator: Prepared, found: Found, allotted: np
     more = _joined(generator.method, budget, rows, list(subject.map(f"restarts-{number}", job, shards)))
     leads, queries = found.per_seed["leads"].copy(), found.per_seed["queries"].copy()
     leads[own], queries[own] = np.maximum(leads[own], more.per_seed["leads"]), queries[own] + more.per_seed["queries"]
-    order = np.argsort(np.r_[found.failures["source"], more.failures["source"]], kind="stable")
-    failures = {key: np.concatenate([one, more.failures[key]])[order] for key, one in found.failures.items()}
+    failures = _merged(found.failures, more.failures)
     return replace(found, failures=failures, per_seed=found.per_seed | {"leads": leads, "queries": queries})
 
 

@@ -102,16 +102,15 @@ class _Seed:
     def _tokens(self, edits: Sequence[Edit]) -> tuple[int, ...]:
         return tuple(self.space.tokenize(np.array([self.row(edits)]))["input_ids"][0])
 
-    def by_word(self, edits: Sequence[Edit], steepness: np.ndarray | None) -> np.ndarray:
-        """Each word has the greatest steepness among its tokens."""
+    def by_word(self, steepness: np.ndarray | None) -> np.ndarray:
+        """Each word of the unedited seed has the greatest steepness among its tokens."""
         if steepness is None or not self.space.tokenizer.is_fast:
             return np.ones(len(self.edits))
-        tokens = self.space.tokenize(np.array([self.row(edits)]), return_offsets_mapping=True)
+        tokens = self.space.tokenize(np.array([self.parts]), return_offsets_mapping=True)
         spans, sides, found = np.array(tokens["offset_mapping"][0]), np.array(tokens.sequence_ids(0)), []
         for part, text in enumerate(self.parts):
-            grown = [(one.end, len(one.text) - one.end + one.start) for one in edits if one.part == part]
             for word in words_in(text):
-                start, end = (place + sum(by for at, by in grown if at <= place) for place in word.span())
+                start, end = word.span()
                 found.append(steepness[(sides == part) & (spans[:, 0] < end) & (spans[:, 1] > start)].max(initial=0))
         return np.array(found) / (max(found, default=0) or 1)
 
@@ -211,9 +210,9 @@ def _look(
     else:
         out, steepness = network.logits(x), [None] * len(x)
     margins, wrong = margin(*network.task.scores(out, y)).tolist(), failing(network, out, y).tolist()
-    for place, (seed, edits) in enumerate(asked):
+    for place, (seed, _) in enumerate(asked):
         seed.left -= WITH_GRADIENT if steep else 1
-        yield Seen(margins[place], wrong[place], seed.by_word(edits, steepness[place]) if steep else None)
+        yield Seen(margins[place], wrong[place], seed.by_word(steepness[place]) if steep else None)
 
 
 def job(guided: bool, budget: Budget, finals: bool, network: Network, batch: Batch) -> Arrays:

@@ -137,6 +137,10 @@ class Edit:
             changed[slot.parameter] = current.flatten().index_add(0, where.flatten(), moved).view(current.shape)
         return changed
 
+    def silent(self) -> list[Tensor]:
+        """The offsets with which each gives 0 for every input."""
+        return [-part * (slot.role != "scale") for slot, part in zip(self.layer.slots, self.original, strict=True)]
+
     def starts(self) -> list[list[Tensor]]:
         """Offsets to start a refit from. Gradient steps are short, so the long moves are tried outright."""
         roles, zero = [slot.role for slot in self.layer.slots], [torch.zeros_like(part) for part in self.original]
@@ -145,7 +149,7 @@ class Edit:
         found += [[(factor - 1) * part for part in scaled] for factor in (0.0, -1.0, 0.3, 0.12)]
         if roles[-1] in ("bias", "shift") and len(roles) > 1 and not self.of_heads:
             found.append([*zero[:-1], -self.original[-1]])
-            found.append([-part * (role != "scale") for role, part in zip(roles, self.original, strict=True)])
+            found.append(self.silent())
         return found
 
 

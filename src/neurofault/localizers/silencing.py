@@ -30,7 +30,7 @@ def _wrongness(network: Network, sample: Sample, rows: torch.Tensor, numbers: np
 def edit(network: Network, number: int, metrics: dict[int, Metric]) -> Edit:
     """The weights that silence a candidate."""
     found = Edit(network, [number], metrics[network.anatomy.place(number)])
-    found.offsets = [-own * (slot.role != "scale") for slot, own in zip(found.layer.slots, found.original, strict=True)]
+    found.offsets = found.silent()
     return found
 
 
