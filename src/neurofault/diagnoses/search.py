@@ -127,10 +127,10 @@ class Diagnoser:
             self.not_tested["backdoor"] = "the model's answers tell too little; cure it first"
         elif self._has("shortcut"):
             self.not_tested["backdoor"] = f"the shortcut would pass for one; {backdoor.ASK}"
-        elif (passes := (words.passes if _is_text(case) else backdoor.passes)(case.subject)) > self.trigger_passes:
-            self.not_tested["backdoor"] = f"it takes about {round(passes, -3):,} queries of this model; {backdoor.ASK}"
         elif not case.subject.network.has_gradients:
             self.not_tested["backdoor"] = "the model gives no gradients"
+        elif (passes := (words.passes if _is_text(case) else backdoor.passes)(case.subject)) > self.trigger_passes:
+            self.not_tested["backdoor"] = f"it takes about {round(passes, -3):,} queries of this model; {backdoor.ASK}"
         else:
             proofs, self.searched = (words.backdoor if _is_text(case) else backdoor.test)(case)
             return proofs
