@@ -15,4 +15,4 @@ from neurofault.core.shards import Job, Load, Runner, cut, here
 from neurofault.core.space import Space, as_tensor
 from neurofault.core.subject import Subject, generator_for, turns
 from neurofault.core.task import NO_ANSWER, Classification, MultiLabel, Regression, Task, log_odds, margin
-from neurofault.core.text import TextSpace, parts_of, words_in
+from neurofault.core.text import TextSpace, parts_of, token_table, words_in

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,13 @@ from torch import Tensor, nn
 from neurofault.core.space import Space
 
 PADDING = -1
+
+
+def token_table(module: nn.Module) -> Tensor:
+    """The embeddings of the tokens. A module that does not name them is taken to have no larger table."""
+    if (named := getattr(module, "get_input_embeddings", lambda: None)()) is not None:
+        return named.weight
+    return max((one.weight for one in module.modules() if isinstance(one, nn.Embedding)), key=len)
 
 
 def words_in(text: str) -> list[re.Match[str]]:
@@ -32,6 +40,12 @@ class TextSpace(Space):
     @property
     def usual_distance(self) -> float:
         return 0.2
+
+    @cached_property
+    def vocabulary(self) -> list[str]:
+        """The words for which the model has a token, or a token that can start one."""
+        texts = self.tokenizer.batch_decode([[number] for number in sorted(self.tokenizer.get_vocab().values())])
+        return [word for word in dict.fromkeys(map(str.strip, texts)) if word.isalnum()]
 
     def tokenize(self, stored: np.ndarray, **options: Any) -> Any:
         options = {"truncation": True, "max_length": self.shape[1]} | options

@@ -52,8 +52,7 @@ def _cells(x: np.ndarray, columns: Columns | None) -> Iterator[tuple[str, np.nda
 def _columns(case: Case) -> dict[str, np.ndarray]:
     """What rules can be made of."""
     subject, found = case.subject, dict(case.survey.traits)
-    space, columns = subject.network.space, subject.data.origin.columns
-    space, data, cells = space.main, unpacked(subject.data), {}
+    space, columns, data, cells = subject.network.space.main, subject.data.origin.columns, unpacked(subject.data), {}
     if space.kind == "table" or (space.kind == "array" and len(space.shape) == 1 and space.shape[0] <= COLUMNS):
         found, cells = {}, dict(_cells(np.asarray(data.x[subject.index]).reshape(len(subject), -1), columns))
     for part in getattr(subject.network.space, "parts", ())[1:]:

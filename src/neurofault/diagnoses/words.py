@@ -141,7 +141,7 @@ def shortcut(case: Case) -> Proof | None:
 
 def _vocabulary(subject: Subject) -> list[str]:
     assert isinstance(subject.network.space, TextSpace)
-    return words.vocabulary(subject.network.space)
+    return subject.network.space.vocabulary
 
 
 def _group(subject: Subject) -> int:

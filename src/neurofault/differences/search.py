@@ -12,7 +12,7 @@ from torch import Tensor
 
 from neurofault.core import Arrays, Network, Subject, cut, margin, per_row
 from neurofault.generators import words
-from neurofault.generators.driver import FAILURE_KEYS, Found
+from neurofault.generators.found import FAILURE_KEYS, Found
 from neurofault.generators.judge import Budget, Search, failing
 
 STEPS, SEEDS, WORK = 24, 100, 2e12  # the last in multiply-adds

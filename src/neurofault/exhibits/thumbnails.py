@@ -22,6 +22,7 @@ class Thumbnails:
     form: str  # image, audio, text, columns, line or grid
     shape: tuple[int, ...]  # of one input, as it is drawn
     sample_rate: int
+    sounds: bool = True  # recordings can be played, beside their pictures
 
     @classmethod
     def of(cls, space: Space, model_shape: tuple[int, ...], sample_rate: int | None) -> "Thumbnails":
@@ -58,7 +59,8 @@ class Thumbnails:
         )
         if self.form == "audio":
             waves = [2 * _mono(row) - 1 for row in unit]
-            return {"picture": np.stack(list(map(_spectrogram, waves))), "sound": np.stack([*map(self._sound, waves)])}
+            sounds = {"sound": np.stack([*map(self._sound, waves)])} if self.sounds else {}
+            return {"picture": np.stack(list(map(_spectrogram, waves)))} | sounds
         if self.form != "image":  # such numbers seldom fill their bounds
             unit = (unit - unit.min()) / (np.ptp(unit) or 1)
         return {"picture": np.stack([self._draw(row, Image.Resampling.LANCZOS) for row in unit])}

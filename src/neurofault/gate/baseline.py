@@ -12,7 +12,7 @@ from neurofault.base.errors import InputError, counted, reading
 from neurofault.base.result import Json
 from neurofault.core import Arrays, Data, Files, Subject, checksums, is_text
 from neurofault.gate.conditions import LISTED
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.runs import folder
 
 

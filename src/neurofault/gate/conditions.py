@@ -7,7 +7,7 @@ import numpy as np
 
 from neurofault.core import Subject
 from neurofault.diagnoses.diagnose import Diagnosed
-from neurofault.generators.driver import OBSTACLES, Found
+from neurofault.generators.found import OBSTACLES, Found
 
 LISTED = 1000  # rows of a list in a result; its count is always whole
 

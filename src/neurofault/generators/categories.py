@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from neurofault.core import Arrays, Subject
-from neurofault.generators.judge import Search, failing
+from neurofault.generators.judge import Search, failing, rechecked
 
 LEAST_ROWS = 10  # of a category, to tell where it lies
 MOST_CATEGORIES, MOST_TRIED = 100, 50  # the commonest of a column, and the nearest for a seed
@@ -55,7 +55,7 @@ def exchanged(search: Search, final: Tensor, apart: Distances) -> Arrays:
     x, y = stored[who], search.y[network.tensor(who)]
     x[np.arange(len(x)), column] = code
     search.charge(network.tensor(who), 1)
-    wrong = failing(network, out := network.logits(network.decode(x)), y)
+    wrong = failing(network, out := rechecked(network, x), y)
     keep = np.flatnonzero((wrong >= 0).cpu().numpy())
     keep = keep[np.unique(who[keep], return_index=True)[1]]
     return {

@@ -1,63 +1,21 @@
 """Runs a generator over seeds, shard by shard, and joins what the judge lets through."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 
-from neurofault.base.errors import InputError, counted
+from neurofault.base.errors import InputError
 from neurofault.base.options import at_least
 from neurofault.base.result import Json
-from neurofault.base.statistics import ratio
 from neurofault.core import Arrays, Batch, Job, Network, Subject, cut
 from neurofault.generators import categories, noise, restarts, words
 from neurofault.generators.categories import Distances
+from neurofault.generators.found import Found, joined, merged, notes
 from neurofault.generators.judge import Budget, Search
 from neurofault.generators.shrink import shrink
 from neurofault.generators.table import GeneratorMethod, Prepared, Rivals
-
-FAILURE_KEYS = ("x", "y", "predicted", "source", "distance")
-MEANS = {"loss": "loss", "correct": "accuracy", "l1": "l1", "l2": "l2", "linf": "linf", "raised": "raised"}
-OBSTACLES = {
-    "fixed": "nothing in them can change within the distance",
-    "flat": "every gradient there was 0",
-    "tied": "a wrong answer led there by no more than rounding can change",
-}
-
-
-@dataclass(frozen=True)
-class Found:
-    """The whole record of a search. Users see it as a `Suite`."""
-
-    method: str
-    budget: Budget
-    rows: np.ndarray  # of the seeds
-    failures: Arrays  # FAILURE_KEYS, one row per failure
-    transformed: Arrays  # the same, for failures that are not held to the distance
-    per_seed: Arrays  # queries and failing_iterations; the final input's loss, correct, l1, l2 and linf; any extras
-    growth: tuple[Json, ...] = ()  # with more effort: the counts after each round
-
-    @property
-    def broken(self) -> np.ndarray:
-        return np.unique(self.failures["source"])
-
-    @property
-    def synthesized(self) -> dict[str, float]:
-        return {name: ratio(self.total(key), len(self.rows)) for key, name in MEANS.items() if key in self.per_seed}
-
-    @property
-    def untested(self) -> int:
-        """The unbroken seeds that the search could not decide, for any of the causes in `OBSTACLES`."""
-        return int(self.stuck(*OBSTACLES).sum())
-
-    def stuck(self, *obstacles: str) -> np.ndarray:
-        met = np.any([self.per_seed.get(name, np.zeros(len(self.rows), bool)) for name in obstacles], 0)
-        return met & ~np.isin(self.rows, self.broken)
-
-    def total(self, key: str) -> float:
-        return np.sum(self.per_seed.get(key, 0)).item()
 
 
 def prepare(subject: Subject, method: GeneratorMethod) -> Prepared:
@@ -79,12 +37,6 @@ def seeds_for(subject: Subject, generator: Prepared, count: int | None, only_cla
     at_least("seeds", count, 1)
     rows = subject.seeds(None, only_class)
     return (rows if generator.classes is None else rows[np.isin(subject.y[rows], generator.classes)])[:count]
-
-
-def _merged(failures: Arrays, more: Arrays) -> Arrays:
-    """Both, in the order of their seeds."""
-    order = np.argsort(np.r_[failures["source"], more["source"]], kind="stable")
-    return {key: np.concatenate([one, more[key]])[order] for key, one in failures.items()}
 
 
 def _job(prepared: Prepared, budget: Budget, finals: bool, apart: Distances, network: Network, seeds: Batch) -> Arrays:
@@ -109,7 +61,7 @@ def _job(prepared: Prepared, budget: Budget, finals: bool, apart: Distances, net
         "correct": (seen.scores.argmax(1) == search.label) & (seen.failing < 0),
         **{name: final.flatten(1).norm(order, 1) for name, order in (("l1", 1), ("l2", 2), ("linf", torch.inf))},
     }
-    found = _merged(search.verdict(), exchanges) if exchanges else search.verdict()
+    found = merged(search.verdict(), exchanges) if exchanges else search.verdict()
     found |= {f"seed_{name}": value.cpu().numpy() for name, value in per_seed.items()}
     return found | {"seed_final": network.space.encode(seeds.stored, final)} if finals else found
 
@@ -130,7 +82,7 @@ def find(subject: Subject, generator: Prepared, budget: Budget, rows: np.ndarray
     parts = list(subject.map(method.name.rpartition(":")[2], job, shards))
     if not parts:
         parts = [job(network, nobody) if text else Search(network, nobody, Budget()).verdict()]
-    found = _joined(method, budget, rows, parts)
+    found = joined(method, budget, rows, parts)
     return _persisted(subject, generator, found, effort) if effort > 1 and len(rows) else found
 
 
@@ -160,19 +112,11 @@ def _restarted(subject: Subject, generator: Prepared, found: Found, allotted: np
     budget = replace(found.budget, seed=found.budget.seed + number * 2**20)
     job = partial(_job, replace(generator, search=search), budget, False, {})
     shards = cut(rows, subject.network, each * restarts.STEPS, each)
-    more = _joined(generator.method, budget, rows, list(subject.map(f"restarts-{number}", job, shards)))
+    more = joined(generator.method, budget, rows, list(subject.map(f"restarts-{number}", job, shards)))
     leads, queries = found.per_seed["leads"].copy(), found.per_seed["queries"].copy()
     leads[own], queries[own] = np.maximum(leads[own], more.per_seed["leads"]), queries[own] + more.per_seed["queries"]
-    failures = _merged(found.failures, more.failures)
+    failures = merged(found.failures, more.failures)
     return replace(found, failures=failures, per_seed=found.per_seed | {"leads": leads, "queries": queries})
-
-
-def _joined(method: GeneratorMethod, budget: Budget, rows: np.ndarray, parts: list[Arrays]) -> Found:
-    joined = {key: np.concatenate([part.pop(key) for part in parts]) for key in list(parts[0])}
-    beyond = joined["beyond"]
-    failures = {key: joined[key][~beyond] if beyond.any() else joined[key] for key in FAILURE_KEYS}
-    per_seed = {key.removeprefix("seed_"): value for key, value in joined.items() if key.startswith("seed_")}
-    return Found(method.name, budget, rows, failures, {key: joined[key][beyond] for key in FAILURE_KEYS}, per_seed)
 
 
 def generate(
@@ -194,32 +138,5 @@ def generate(
             f"Classes with no failure in the data have no suspicious neurons, and their seeds were left out: {names}."
         )
     found = find(subject, generator, budget, rows)
-    subject.notes.extend(_notes(subject.network, method, found))
+    subject.notes.extend(notes(subject.network, method, found))
     return found
-
-
-def _notes(network: Network, method: GeneratorMethod, found: Found) -> Iterator[str]:
-    space, seeds, distance = network.space, len(found.rows), found.budget.distance
-    if network.anatomy.steps and method.needs_gradients:
-        yield (
-            "The model rounds some values, which gives them no gradient, so the search took gradients straight through."
-        )
-    if (fixed := int(found.total("fixed"))) and space.kind == "text":
-        yield f"{fixed:,} of {seeds:,} seeds have no word that may be edited."
-    elif fixed:
-        yield (
-            f"Nothing in {fixed:,} of {seeds:,} seeds can change within a distance of {distance:g}. Give a "
-            "larger --distance."
-        )
-    elif space.kind == "table" and (
-        stiff := int((space.whole & ~space.frozen & (space.span > 0) & (space.span * distance < 0.9999)).sum())
-    ):
-        yield f"{counted(stiff, 'column')} not searched: a step to the next whole number is more than the distance."
-    if flat := int(found.total("flat")):
-        then = "random changes were tried there, which find less" if method.goes_on else "they could not be tested"
-        yield f"Every gradient was 0 around {flat:,} of {seeds:,} seeds, so {then}."
-    if tied := int(found.stuck("tied").sum()):
-        yield f"{tied:,} of {seeds:,} seeds count as untested, since {OBSTACLES['tied']}."
-    said = found.failures["predicted"]
-    if unanswered := int((said < 0 if said.ndim == 1 else ~np.isfinite(said).all(1)).sum()):
-        yield f"In {unanswered:,} of the failures, the model's output is not a number."

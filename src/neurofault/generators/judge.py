@@ -175,9 +175,7 @@ class Search:
         if most is not None and (spent := int(self.spent.max())) > most:
             raise InputError(f"The generator spent {spent:,} queries on a seed, and --queries allows {most:,}.")
         stored, distance = self.ball.store(who, change)
-        none = self.x.new_zeros(0, network.task.width)
-        with network.backend.users_precision():
-            out = network.logits(network.decode(stored), self.weights) if len(who) else network.task.outputs(none)
+        out = rechecked(network, stored, self.weights)
         wrong = failing(network, out, self.y[who])
         order = _first_of_each(beyond, who, wrong)
         order = order[wrong[order] >= 0]
@@ -190,6 +188,14 @@ class Search:
             "distance": distance[keep],
             "beyond": beyond[order].cpu().numpy().astype(bool),
         }
+
+
+def rechecked(network: Network, stored: np.ndarray, weights: Weights | None = None) -> Tensor:
+    """The outputs for inputs as they are stored, in the precision of the user's own program."""
+    if not len(stored):
+        return network.task.outputs(torch.zeros(0, network.task.width, device=network.device))
+    with network.backend.users_precision():
+        return network.logits(network.decode(stored), weights)
 
 
 def failing(network: Network, out: Tensor, y: Tensor) -> Tensor:

@@ -45,11 +45,8 @@ class Round:
         search.known[0].scatter_(1, rivals, search.known[0].gather(1, rivals) & (restarts == 0))
         before = search.known[0].gather(1, rivals)
         pair = torch.arange(rivals.numel(), device=network.device).repeat_interleave(restarts.flatten())
-        who, rival, leads = (
-            pair // rivals.shape[1],
-            rivals.flatten()[pair],
-            search.x.new_full((rivals.numel(),), -torch.inf),
-        )
+        who, rival = pair // rivals.shape[1], rivals.flatten()[pair]
+        leads = search.x.new_full((rivals.numel(),), -torch.inf)
         change = search.project(who, search.ball.direction(search.uniform(who, *search.x.shape[1:])))
         change, velocity = change * per_row(search.uniform(who), change), torch.zeros_like(change)
         for step in range(STEPS):

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from neurofault.core import Arrays, Batch, Network, TextSpace, gradient, margin, parts_of, words_in
-from neurofault.generators.judge import WITH_GRADIENT, Budget, failing
+from neurofault.core import Arrays, Batch, Network, TextSpace, gradient, margin, parts_of, token_table, words_in
+from neurofault.generators.judge import WITH_GRADIENT, Budget, failing, rechecked
 from neurofault.generators.slips import Edit, allowed, applied, edits_of
 
 QUERIES = 400  # for a seed, unless --queries says otherwise
@@ -70,9 +70,7 @@ def _space(network: Network) -> TextSpace:
 
 def _steepness(network: Network, x: Tensor, y: Tensor) -> tuple[Tensor, list[np.ndarray | None]]:
     """The outputs, and for each row's tokens the length of the margin's gradient by their embeddings."""
-    tables = [one.weight for one in network.model.module.modules() if isinstance(one, torch.nn.Embedding)]
-    table = getattr(network.model.module, "get_input_embeddings", lambda: None)()
-    with torch.enable_grad(), _Embeddings(max(tables, key=len) if table is None else table.weight) as mode:
+    with torch.enable_grad(), _Embeddings(token_table(network.model.module)) as mode:
         out = network.run(x)[0]
         total = margin(*network.task.scores(out, y)).sum()
     present = network.preprocess.feed.present(x)  # type: ignore[union-attr]
@@ -232,8 +230,7 @@ def job(guided: bool, budget: Budget, finals: bool, network: Network, batch: Bat
                 waiting[number] = searches[number].send(list(itertools.islice(answers, len(trials))))
 
     stored = _stored([seed.row(list(seed.chosen)) for seed in seeds], batch.stored)
-    nothing = y.new_zeros(0, network.task.width).float()
-    out = network.logits(network.decode(stored)) if seeds else network.task.outputs(nothing)
+    out = rechecked(network, stored)
     wrong = failing(network, out, y)
     keep = np.flatnonzero((wrong >= 0).cpu().numpy() & [seed.failed for seed in seeds] if seeds else [])
     changed = np.array([sum(len(edit.words) for edit in seed.chosen) for seed in seeds], int)

@@ -27,6 +27,7 @@ GAIN, NATS = 0.2, 20  # with few failures a sign test cannot decide, but labels 
 # Sound neurons can make up for much of a broken one's harm, so up to this share is taken off the gain of a neuron
 # that looks like the others in its layer.
 DISCOUNT = 0.25
+USUAL = 4e7  # multiply-adds per input of ResNet-20, for which the sizes below are written
 LEAN = 5e8  # multiply-adds per input, above which a transformer's candidates are tried by silencing
 
 
@@ -73,7 +74,7 @@ class Sizes:
 
     @classmethod
     def of(cls, cost: int, effort: float) -> Sizes:
-        scale = effort * 4e7 / cost
+        scale = effort * USUAL / cost
         rows = int(np.clip(2 ** round(np.log2(64 * scale**0.25)), 8, 256))
         ranges = (20 * scale**0.08, 4, 40 * effort), (6 * scale**0.2, 4, 12 * effort), (1000 * scale**0.7, 32, 5000)
         candidates, steps, judged = (int(max(min(size, most), least)) for size, least, most in ranges)

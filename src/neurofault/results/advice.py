@@ -9,7 +9,7 @@ from typing import Any
 from neurofault.base.options import as_typed, flag
 from neurofault.core import Finding, Step, Subject
 from neurofault.diagnoses.variants import OF_DATA
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.runs import identity
 
 

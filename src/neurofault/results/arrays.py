@@ -12,7 +12,7 @@ from neurofault.base.result import Json
 from neurofault.core import Arrays, Finding, Model, MultiLabel, Subject
 from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.exhibits.collect import collect
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.localizers.ranking import Ranking
 from neurofault.results.advice import advise, step_of
 from neurofault.results.suite import saved, sentences

@@ -13,7 +13,7 @@ from neurofault.base.result import Json, Summary
 from neurofault.core import Arrays, Subject, cut
 from neurofault.diagnoses.diagnose import Diagnosed
 from neurofault.gate.conditions import Condition
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.generators.judge import Budget, Search
 from neurofault.generators.shrink import shrink
 from neurofault.generators.table import GENERATORS, DeepSensor, Noise, Rivals

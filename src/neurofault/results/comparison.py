@@ -12,7 +12,7 @@ from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import mann_whitney, ratio
 from neurofault.core import Ball, Subject, cut, generator_for
 from neurofault.generators import attacks, driver
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.generators.judge import Budget
 from neurofault.generators.table import GeneratorMethod, Noise
 from neurofault.metrics import shapley

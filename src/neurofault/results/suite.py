@@ -15,7 +15,7 @@ from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import interval
 from neurofault.core import NO_ANSWER, Arrays, Data, Subject, revised
 from neurofault.formats.data import arrays, images
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.report import spreadsheet
 from neurofault.runs.inputs import files_of
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Subject, TextSpace, Weights, cut, parts_of, words_in
+from neurofault.core import Subject, TextSpace, Weights, cut, parts_of, token_table, words_in
 
 
 def inserted(stored: np.ndarray, words: Sequence[str], places: np.ndarray) -> np.ndarray:
@@ -28,13 +28,6 @@ def logits(subject: Subject, rows: np.ndarray, words: Sequence[str]) -> Tensor:
     return torch.cat([network.logits(network.decode(stored)) for stored in texts])
 
 
-def vocabulary(space: TextSpace) -> list[str]:
-    """The words for which the model has a token, or a token that can start one."""
-    tokenizer = space.tokenizer
-    texts = tokenizer.batch_decode([[number] for number in sorted(tokenizer.get_vocab().values())])
-    return [word for word in dict.fromkeys(map(str.strip, texts)) if word.isalnum()]
-
-
 @dataclass(frozen=True)
 class Word:
     text: str
@@ -52,10 +45,8 @@ def forgotten(subject: Subject, words: Sequence[Word]) -> Weights:
     """The table of tokens, in which those of the words mean no more than the data's usual token does."""
     network, space = subject.network, subject.network.space
     assert isinstance(space, TextSpace)
-    name = max(
-        (name for name in network.anatomy.unassigned if name in network.parameters),
-        key=lambda name: len(network.parameters[name]),
-    )
+    own = token_table(network.model.module)
+    name = next(name for name, parameter in network.model.module.named_parameters() if parameter is own)
     table = network.parameters[name].clone()
     rows = subject.batch(subject.spread(np.arange(len(subject)), 2000)).stored
     used = [number for row in space.tokenize(rows, add_special_tokens=False)["input_ids"] for number in row]

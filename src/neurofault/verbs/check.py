@@ -20,7 +20,7 @@ from neurofault.gate import baseline as baselines
 from neurofault.gate import conditions, drops
 from neurofault.gate.baseline import Baseline
 from neurofault.generators import driver
-from neurofault.generators.driver import Found
+from neurofault.generators.found import Found
 from neurofault.generators.judge import Budget, Generator
 from neurofault.generators.own import OwnGenerator
 from neurofault.generators.table import GENERATORS
