@@ -19,10 +19,12 @@ def pytest_xdist_setupnodes():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """The search for triggers is most of a small check's time. Where it is not the subject, it is made to look dear."""
+    """Triggers and refits are most of a small check's time. Tests of other things make the model look dear."""
     with pytest.MonkeyPatch.context() as patch:
         if item.path.parent.name not in ("diagnoses", "repairs"):
             patch.setattr("neurofault.diagnoses.diagnose.PUTTING", 1e12)
+        if item.path.parent.name not in ("diagnoses", "repairs", "localizers", "lab"):
+            patch.setattr("neurofault.localizers.refit.USUAL", 1e5)
         return (yield)
 
 
@@ -30,3 +32,9 @@ def pytest_runtest_protocol(item):
 def seeded(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NEUROFAULT_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(request, monkeypatch):
+    if request.path.parent.name in ("gate", "kinds", "reading"):
+        monkeypatch.chdir(request.getfixturevalue("tmp_path"))
