@@ -25,6 +25,7 @@ NAMES = (
     "repairs",
     "generation",
     "effort",
+    "autoattack",
     "deepfault",
     "shapley",
     "clever",

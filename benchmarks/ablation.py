@@ -1,13 +1,14 @@
 """Which parts of `refit` earn their place.
 
 Each row changes one part or constant of `refit`, and localizes the single faults of the `faults` benchmark on the three
-MNIST networks again. One fault is about 1.4 points, so differences of a few points are within chance.
+MNIST networks again. One fault is about 1.4 points, so differences of a few points are within chance. Without refits,
+the ranking is the order in which the signs supply their candidates, and no neuron can be accused.
 """
 
 import functools
-import multiprocessing
-import os
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from unittest.mock import patch
 
 import numpy as np
@@ -33,9 +34,9 @@ CHANGES = {
     "no whitening": patch.object(edits, "WIDEST", 0),
     "no rescaled starting points": patch.object(edits.Edit, "starts", lambda edit: STARTS(edit)[:1]),
     "a quarter of the effort": patch.dict(screen.INTERVALS),
-    "twice the effort": patch.dict(screen.INTERVALS),
 }
-EFFORTS = {"a quarter of the effort": 0.25, "twice the effort": 2}
+EFFORTS = {"a quarter of the effort": 0.25}
+SCREEN = "no refits: the signs alone"
 
 
 @functools.cache
@@ -55,10 +56,22 @@ def trials(change: str, name: str) -> list[tuple[bool, bool, bool, float]]:
     return found
 
 
+def screened(name: str) -> list[tuple[bool, bool, bool, float]]:
+    torch.set_num_threads(1)
+    found = []
+    for fault in faults(name):
+        with patch.object(refit, "_edits", side_effect=InterruptedError) as stop, suppress(InterruptedError):
+            started = time.perf_counter()
+            nf.localize(fault.model, subjects.data(name, ROWS), top=5)
+        network, numbers, _ = stop.call_args.args
+        hits = [(layer.name, index) in fault.neurons for layer, index in map(network.anatomy.locate, numbers[:5])]
+        found.append((hits[0], any(hits), False, time.perf_counter() - started))
+    return found
+
+
 def run() -> Iterator[Figure | Table]:
-    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
-        found = {change: pool.starmap_async(trials, [(change, name) for name in NETWORKS]) for change in CHANGES}
-        results = {change: np.concatenate(parts.get()) for change, parts in found.items()}
+    results = {change: np.concatenate([trials(change, name) for name in NETWORKS]) for change in CHANGES}
+    results[SCREEN] = np.concatenate([screened(name) for name in NETWORKS])
     yield Figure("Single faults", str(len(results["nothing changed"])))
     rows = [["change", "first", "in the top 5", "first and accused", "mean seconds"]]
     for change, own in results.items():

@@ -15,8 +15,7 @@ PUBLISHED = 0.5482
 
 
 def run() -> Iterator[Figure | Table]:
-    scaling = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
-    model, data = nf.load_model(subjects.SHARED / "models/resnet_2b.onnx", **scaling), subjects.data("ResNet-20")
+    model, data = subjects.model("resnet_2b"), subjects.data("ResNet-20")
     suite = nf.generate(model, data, distance=2 / 255, seeds=None, effort=10)
     left, growth = (suite.seeds - suite.broken) / len(data), suite.to_dict()["growth"]
     yield Figure(

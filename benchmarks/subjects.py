@@ -40,7 +40,10 @@ def _from_keras(architecture: str, file: str, names: list[str]) -> nn.Module:
 
 @functools.cache
 def model(name: str) -> nf.Model:
-    """The DeepFault authors' MNIST networks, Idelbayev's ResNet-20, or Microsoft's ResNet-50."""
+    """The DeepFault authors' MNIST networks, Idelbayev's ResNet-20, Microsoft's ResNet-50, or VNN-COMP's resnet_2b."""
+    if name == "resnet_2b":
+        scaling = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
+        return nf.load_model(SHARED / "models/resnet_2b.onnx", **scaling)
     if name == "ResNet-50":
         return nf.load_model("hf:microsoft/resnet-50")
     if name in KERAS:
