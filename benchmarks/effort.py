@@ -2,7 +2,7 @@
 
 resnet_2b is an adversarially trained CIFAR-10 network of VNN-COMP 2021. Its authors report that PGD leaves it 54.82% of
 the 10,000 test images at 2/255. Their attack works on floats, while our failures must be 8-bit images. The restarts
-were not tuned on this test set.
+were tuned on training rows, after a first design had left 54.87% of this test set.
 """
 
 from collections.abc import Iterator

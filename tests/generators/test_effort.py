@@ -9,7 +9,7 @@ from support import answers, small, unseen
 
 import neurofault as nf
 from neurofault.core import cut, devices
-from neurofault.generators.restarts import STEPS, allot
+from neurofault.generators.restarts import allot
 from neurofault.reading.attach import attach
 from neurofault.results.plan import Plan
 
@@ -39,7 +39,7 @@ def test_effort_adds_true_failures_for_about_as_many_times_the_queries(tmp_path)
 
 def test_restarts_go_to_the_nearest_misses_of_unbroken_seeds():
     leads = np.array([[-0.1, -9], [-0.1, np.inf], [-0.2, -5]])
-    allotted = allot(leads, np.zeros((3, 2), int), np.array([False, True, False]), 8 * 3 * STEPS)
+    allotted = allot(leads, np.zeros((3, 2), int), np.array([False, True, False]), 8)
     assert allotted.tolist() == [[6, 0], [0, 0], [2, 0]]
 
 
@@ -66,3 +66,14 @@ def test_a_gpu_gets_more_seeds_larger_shards_and_batches_that_suit_its_free_memo
             monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**37))
             sizes.append(devices.batch_size(backend.anatomy, gpu))
         assert sizes == [4, 32, 256]
+
+
+def test_effort_finds_a_failure_that_lies_beside_the_peak_of_the_log_odds():
+    """Class 1 leads near (1, 1) alone. Ten classes that rise with the second input draw the log-odds away."""
+    module = torch.nn.Linear(2, 12)
+    module.weight.data = torch.tensor([[0, 0], [30, 0.2], *[[0, 1.0]] * 10])
+    module.bias.data = torch.tensor([0, -30.19, *[-1.3] * 10])
+    data = nf.Data(np.full((40, 2), 0.5, np.float32), np.zeros(40, int))
+    plain, more = (nf.generate(module, data, distance=0.5, rivals=11, effort=effort) for effort in (1, 2))
+    assert plain.broken == 0
+    assert set(more.predicted.tolist()) == {1}

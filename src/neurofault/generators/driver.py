@@ -97,21 +97,24 @@ def _persisted(subject: Subject, generator: Prepared, found: Found, effort: int)
     for step in range(2, effort + 1):
         for turn in range(3):
             if (left := growth[0]["queries"] * step - found.total("queries")) > growth[0]["queries"] / 4:
-                allotted = restarts.allot(found.per_seed["leads"], tries, np.isin(found.rows, found.broken), int(left))
-                found, tries = _restarted(subject, generator, found, allotted, 3 * step + turn), tries + allotted
+                count, steps = restarts.share_out(int(left))
+                allotted = restarts.allot(found.per_seed["leads"], tries, np.isin(found.rows, found.broken), count)
+                found, tries = _restarted(subject, generator, found, allotted, steps, 3 * step + turn), tries + allotted
         growth.append(counts(step))
     return replace(found, growth=tuple(growth))
 
 
-def _restarted(subject: Subject, generator: Prepared, found: Found, allotted: np.ndarray, number: int) -> Found:
+def _restarted(
+    subject: Subject, generator: Prepared, found: Found, allotted: np.ndarray, steps: int, number: int
+) -> Found:
     own = np.flatnonzero(allotted.sum(1))
     if not len(own := own[np.argsort(found.rows[own])]):  # every rival of every seed has been found
         return found
     rows, each = found.rows[own], -(-int(allotted.sum()) // len(own))
-    search = restarts.Round(rows, found.per_seed["rivals"][own], allotted[own], np.isin(rows, found.broken))
+    search = restarts.Round(rows, found.per_seed["rivals"][own], allotted[own], np.isin(rows, found.broken), steps)
     budget = replace(found.budget, seed=found.budget.seed + number * 2**20)
     job = partial(_job, replace(generator, search=search), budget, False, {})
-    shards = cut(rows, subject.network, each * restarts.STEPS, each)
+    shards = cut(rows, subject.network, each * steps, each)
     more = joined(generator.method, budget, rows, list(subject.map(f"restarts-{number}", job, shards)))
     leads, queries = found.per_seed["leads"].copy(), found.per_seed["queries"].copy()
     leads[own], queries[own] = np.maximum(leads[own], more.per_seed["leads"]), queries[own] + more.per_seed["queries"]

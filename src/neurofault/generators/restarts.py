@@ -1,6 +1,8 @@
 """`--effort`: after `rivals`, rounds of restarts with finer steps, for the searches that came closest.
 
 Each round costs as many queries as the first search did. Unbroken seeds come before further classes of broken ones.
+A restart climbs its rival's lead itself, since the log-odds peak elsewhere, which loses the narrowest failures. Its
+steps follow the gradient's size and not only its sign, so that elements which hardly matter come to rest.
 """
 
 from dataclasses import dataclass
@@ -9,19 +11,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import log_odds, per_row
+from neurofault.core import per_row
 from neurofault.generators.judge import WITH_GRADIENT, Search
-from neurofault.generators.rivals import heading, lead_of
+from neurofault.generators.rivals import MOMENTUM, heading, lead_of
 
-STEPS = 60
-FIRST_STEP, LAST_STEP = 1.0, 0.02  # as shares of the distance
+STEPS = 20, 150  # of a restart: the least and the most
+FIRST_STEP, LAST_STEP = 20.0, 0.04  # as shares of the distance; the first steps go from corner to corner
 MOST_RESTARTS = 8  # of one search in a round
 FALLING = 1.5  # a search that ended half as far from its class gets 2 to this power as many restarts
 
 
-def allot(leads: np.ndarray, tries: np.ndarray, broken: np.ndarray, queries: int) -> np.ndarray:
+def share_out(queries: int) -> tuple[int, int]:
+    """How many restarts the queries pay for, and the steps of each. Few queries make short ones, to keep several."""
+    steps = int(np.clip(queries // (MOST_RESTARTS * WITH_GRADIENT), *STEPS))
+    return max(queries // (steps * WITH_GRADIENT), 1), steps
+
+
+def allot(leads: np.ndarray, tries: np.ndarray, broken: np.ndarray, count: int) -> np.ndarray:
     """Restarts for each seed and rival. A lead is below 0 by how much the rival fell short, and else infinite."""
-    count = max(queries // (STEPS * WITH_GRADIENT), 1)
     short = np.where(np.isfinite(leads), np.maximum(-leads, 1e-3), np.inf) * np.where(broken, 30, 1)[:, None]
     nearest = np.argsort(short, None, kind="stable")[:count]
     turns = short.flat[nearest][:, None] ** FALLING * (tries.flat[nearest][:, None] + 1 + np.arange(MOST_RESTARTS))
@@ -37,6 +44,7 @@ class Round:
     rivals: np.ndarray
     restarts: np.ndarray
     broken: np.ndarray
+    steps: int
 
     def __call__(self, search: Search) -> Tensor:
         network, distance, own = search.network, search.budget.distance, np.searchsorted(self.rows, search.seeds.rows)
@@ -49,11 +57,12 @@ class Round:
         leads = search.x.new_full((rivals.numel(),), -torch.inf)
         change = search.project(who, search.ball.direction(search.uniform(who, *search.x.shape[1:])))
         change, velocity = change * per_row(search.uniform(who), change), torch.zeros_like(change)
-        for step in range(STEPS):
-            seen = search.evaluate(who, change, lambda scores, _, part, to=rival: log_odds(scores, to[part]))  # type: ignore[misc]
+        for step in range(self.steps):
+            seen = search.evaluate(who, change, lambda scores, _, part, to=rival: lead_of(scores, to[part]))  # type: ignore[misc]
             leads = leads.scatter_reduce(0, pair, lead_of(seen.scores, rival), "amax")
             direction, velocity = heading(search, seen.gradient, velocity)
-            size = distance * FIRST_STEP * (LAST_STEP / FIRST_STEP) ** (step / (STEPS - 1))
+            direction = (1 - MOMENTUM) * velocity if search.budget.norm == "linf" else direction
+            size = distance * FIRST_STEP * (LAST_STEP / FIRST_STEP) ** (step / (self.steps - 1))
             change = search.project(who, change.add_(direction, alpha=size))
             if (step + 1) % search.lag == 0:
                 left = (~search.known[0, who, rival]).nonzero()[:, 0]
