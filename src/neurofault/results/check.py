@@ -142,7 +142,7 @@ def curve(found: Found, smallest: Arrays | None) -> Json | None:
 def overlap(subject: Subject, found: Found) -> Json | None:
     """For DeepSensor: the excitable neurons that a small swarm shares with `rivals` and `noise`, on a few seeds."""
     queries = 600
-    seeds = min(len(found.rows), 20, int(STAGE / 4 / (subject.network.anatomy.cost * 4 * queries)))
+    seeds = min(len(found.rows), 20, int(STAGE / 4 / (subject.network.cost * 4 * queries)))
     if found.method != "deepsensor" or not seeds:
         return None
     return compare.compare(
