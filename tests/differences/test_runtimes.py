@@ -118,4 +118,6 @@ def test_what_needs_gradients_or_weights_says_what_works(tmp_path):
         nf.repair(path, DATA)
     with pytest.raises(nf.InputError, match="Use --method ochiai"):
         nf.localize(path, DATA)
+    compared = nf.compare(path, (DATA.x[:20], DATA.y[:20]), seeds=1, queries=5, repeats=1)
+    assert [row["method"] for row in compared.methods] == ["deephunter", "noise"]
     assert nf.robustness(path, DATA).metrics

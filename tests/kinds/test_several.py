@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from cli.tool import run
+from PIL import Image
 from sklearn.metrics import multilabel_confusion_matrix
 from support import digits, fitted
 from torch import nn
@@ -75,6 +76,13 @@ def test_a_dataset_of_nested_items_and_a_missing_input():
         nf.inspect(both(), nf.Data(IMAGES, DIGITS))
 
 
+def test_robustness_has_a_default_that_suits_several_inputs_and_export_says_why_it_cannot():
+    data = nf.Data({"image": IMAGES[:50], "meta": META[:50]}, DIGITS[:50])
+    assert list(nf.robustness(both(), data, seeds=2).metrics) == ["pgd"]
+    with pytest.raises(nf.InputError, match="these rows have several inputs"):
+        nf.generate(both(), data, seeds=1).export("files")
+
+
 def test_a_neuron_behind_several_inputs_is_repaired_and_found_by_diff():
     broken = Both().eval()
     broken.load_state_dict(both().state_dict())
@@ -122,3 +130,13 @@ def test_a_label_that_is_given_too_seldom_is_named_and_cured(capsys):
     found = run("diagnose m.onnx rows.csv --label red,round,ripe --json", capsys).json["findings"][0]
     assert (found["cause"], found["class"], "round" in found["summary"]) == ("class-bias", 1, True)
     assert run("repair m.onnx rows.csv --label red,round,ripe --out fixed.onnx --json", capsys).json["after"] > 0.9
+
+
+def test_a_list_of_files_with_several_labels_keeps_its_order():
+    table = pd.DataFrame({"file": [f"{n}.png" for n in range(6)], "odd": DIGITS[:6] % 2, "big": DIGITS[:6] // 5})
+    for name, pixels in zip(table.file, IMAGES, strict=False):
+        Image.fromarray(pixels).save(name)
+    table.to_csv("labels.csv", index=False)
+    data = nf.load_data("labels.csv", label="odd,big")
+    assert (data.classes, data.y.tolist()) == (("odd", "big"), table[["odd", "big"]].to_numpy().tolist())
+    assert [file.name for file in data.x.files] == table.file.tolist()

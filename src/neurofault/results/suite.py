@@ -173,13 +173,15 @@ def export_folder(path: Path, force: bool, inputs: Collection[Path]) -> Path:
     return vacant(path, force or (path.is_dir() and not any(path.iterdir()))).resolve()
 
 
-def exportable(kind: str, dtype: np.dtype, regression: bool) -> None:
-    if kind not in ("table", "text") and (
-        regression or not ((kind == "image" and dtype == np.uint8) or (kind == "audio" and dtype.kind == "f"))
-    ):
+def exportable(kind: str, dtype: np.dtype, several: bool) -> None:
+    """`several` says that a row has several inputs, or else no single class to name its folder."""
+    if kind in ("table", "text"):
+        return
+    if several or not ((kind == "image" and dtype == np.uint8) or (kind == "audio" and dtype.kind == "f")):
+        own = "these rows have several inputs, or no single class" if several else f"this is {dtype} {kind} data"
         raise InputError(
             "Only tables, text, and classified 8-bit images and audio of one input can be exported without changing "
-            f"them, and this is {dtype} {kind} data. Leave out --export: failures.npz holds them exactly."
+            f"them, and {own}. Leave out --export: failures.npz holds them exactly."
         )
 
 

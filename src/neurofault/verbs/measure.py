@@ -21,7 +21,6 @@ from neurofault.metrics import shapley as game
 from neurofault.metrics.coverage import Coverage
 from neurofault.metrics.shapley import ShapleyValues
 from neurofault.reading.attach import beside
-from neurofault.reading.scale import kind_of
 from neurofault.results import comparison as comparing
 from neurofault.results import inspection
 from neurofault.results import robustness as measures
@@ -120,11 +119,10 @@ def robustness(
     that both get right. `norm`, `radius`, `batches` and `samples` are CLEVER's.
     """
     sampling, data = measures.Sampling(norm=norm, radius=radius, batches=batches, samples=samples), open_data(data)
-    names = names_in(
-        metric or ("everyday" if kind_of(data) in ("image", "audio") else "pgd"), measures.METRICS, "metric"
-    )
+    names = names_in(metric, measures.METRICS, "metric") if metric else []
     at_least("seeds", seeds, 1)
     with opened(model, data, RunOptions(seed, device, batch_size)) as run:
+        names = names or ["everyday" if run.subject.network.space.kind in ("image", "audio") else "pgd"]
         distances = [run.budget(one).distance for one in ([None] if distance is None else np.ravel(distance).tolist())]
         run.subject.network.require_numbers("`robustness`")
         if not run.subject.network.task.has_classes and names != ["everyday"]:
@@ -182,7 +180,9 @@ def compare(
         suited = [
             n
             for n, row in GENERATORS.items()
-            if network.space.kind in row.kinds and network.task.has_classes >= row.needs_classes
+            if network.space.kind in row.kinds
+            and network.task.has_classes >= row.needs_classes
+            and network.has_gradients >= row.needs_gradients
         ]
         given = suited if methods is None else methods.split(",") if isinstance(methods, str) else methods or [""]
         named = [one.strip().lower() if isinstance(one, str) and ":" not in one else one for one in given]

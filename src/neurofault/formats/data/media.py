@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from neurofault.base.errors import InputError, reading
-from neurofault.core import Data, Guess, revised
+from neurofault.core import Data, Guess, revised, turns
 from neurofault.formats.data import audio, images
 
 # Pillow registers these too, but it only identifies or only writes them, or they are documents, films or metadata.
@@ -39,7 +38,8 @@ def is_media(name: str) -> bool:
 def read(
     files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequence[Guess], groups: Mapping[str, np.ndarray]
 ) -> Data:
-    order = _interleaved(y)
+    # The first of each class, then the second of each, so that the first rows are a fair sample.
+    order = np.argsort(turns(y), kind="stable") if y.ndim == 1 else np.arange(len(y))
     files, groups = [files[row] for row in order], {name: values[order] for name, values in groups.items()}
     # Copying tools set the time of modification back, but cannot do so with the time of change.
     with reading(files[0].parent, "a folder"):
@@ -56,13 +56,3 @@ def read(
     clips = audio.Clips.open(files, stamps, decoding.sample_rate, decoding.seconds)
     data = Data(clips, y[order], sample_rate=clips.sample_rate, groups=groups)
     return revised(data, guesses=(*guesses, *clips.guesses()))
-
-
-def _interleaved(y: np.ndarray) -> np.ndarray:
-    """The first of each class, then the second of each, so that the first rows are a fair sample."""
-    seen: Counter[object] = Counter()
-    turns = []
-    for label in y:
-        turns.append(seen[label])
-        seen[label] += 1
-    return np.argsort(turns, kind="stable")
