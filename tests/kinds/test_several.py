@@ -68,6 +68,15 @@ def test_inputs_are_matched_by_name_and_only_the_image_is_searched(form):
     assert nf.replay(loaded, "run").accuracy == 0
 
 
+def test_the_columns_of_a_list_of_files_stay_with_their_images():
+    table = pd.DataFrame(META[:60], columns=list("abc")).assign(file=[f"{n}.png" for n in range(60)], label=DIGITS[:60])
+    for name, pixels in zip(table.file, IMAGES, strict=False):
+        Image.fromarray(pixels).save(name)
+    table.sort_values("label").to_csv("labels.csv", index=False)
+    data = nf.load_data("labels.csv")
+    assert data.origin.inputs["columns"] == pytest.approx(META[[int(file.stem) for file in data.x.files]], abs=1e-6)
+
+
 def test_a_dataset_of_nested_items_and_a_missing_input():
     items = [({"image": X[n], "meta": torch.tensor(META[n])}, DIGITS[n]) for n in range(100)]
     loader = torch.utils.data.DataLoader(items, 32)

@@ -166,7 +166,7 @@ def read_listed(
     skipped = _skipped(folder, unlisted, "for not being in the table", doubtful=bool(guesses))
     data = media.read(files, y, decoding, [*guesses, *of_table, of_column, *skipped], table.groups)
     data.classes = tuple(tables.label_names(table) or ()) or data.classes
-    return data if beside is None else revised(data, inputs={columns[0]: None, "columns": beside})
+    return data if beside is None else revised(data, inputs={columns[0]: None, "columns": beside[media.order_of(y)]})
 
 
 def _on_disk(folder: Path, name: str) -> Path:

@@ -35,11 +35,15 @@ def is_media(name: str) -> bool:
     return name[name.rfind(".") :].lower() in _suffixes()
 
 
+def order_of(y: np.ndarray) -> np.ndarray:
+    """The first row of each class, then the second of each, so that the first rows are a fair sample."""
+    return np.argsort(turns(y), kind="stable") if y.ndim == 1 else np.arange(len(y))
+
+
 def read(
     files: Sequence[Path], y: np.ndarray, decoding: Decoding, guesses: Sequence[Guess], groups: Mapping[str, np.ndarray]
 ) -> Data:
-    # The first of each class, then the second of each, so that the first rows are a fair sample.
-    order = np.argsort(turns(y), kind="stable") if y.ndim == 1 else np.arange(len(y))
+    order = order_of(y)
     files, groups = [files[row] for row in order], {name: values[order] for name, values in groups.items()}
     # Copying tools set the time of modification back, but cannot do so with the time of change.
     with reading(files[0].parent, "a folder"):
