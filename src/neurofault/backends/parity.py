@@ -40,7 +40,7 @@ class _Trial:
         if count > COSTLY_ROWS:
             groups = [tuple(range(count)), (0,), (last,), (last, 0, count // 2)]
         self.rounding = max(self.anatomy.rounding, torch.finfo(network.backend.dtype).eps)
-        if x.is_cuda and torch.backends.cuda.matmul.allow_tf32:
+        if x.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32":
             self.rounding = max(self.rounding, torch.finfo(torch.float16).eps)
         self.groups: list[list[int]] = []
         self.answers: list[Tensor] = []

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import fields, replace
-from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -235,11 +234,9 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
         backend = (Outside if isinstance(model.module, Foreign) else Torch)(reading, state, trainable, batch_size)
         anatomy, out = backend.anatomy, backend.example
         if reading.device.type == "cuda":
-            # cuDNN has no backward pass for recurrent layers in eval mode, and TF32 would blur the judge's margin.
+            # cuDNN has no backward pass for recurrent layers in eval mode.
             usable = all(layer.kind != "recurrent" for layer in anatomy.layers + anatomy.heads)
-            flags = partial(torch.backends.cudnn.flags, enabled=usable, deterministic=True)
-            backend.users_precision = partial(flags, allow_tf32=torch.backends.cudnn.allow_tf32)
-            stack.enter_context(flags(allow_tf32=False))
+            backend.users_precision = stack.enter_context(devices.exact_cudnn(usable))
         sums_to_one = bool(out.shape[1] > 1 and (out >= 0).all() and (out.sum(1) - 1).abs().max() < 1e-4)
         probabilities = sums_to_one and not (anatomy.squashes or anatomy.stray_softmax)
         task: Task = Classification(out.shape[1], probabilities, _scale(out, anatomy.closing, sums_to_one))

@@ -1,5 +1,9 @@
 """How much work suits a device. The figures for accelerators are estimates, which no GPU has confirmed yet."""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -16,6 +20,29 @@ def speed(device: torch.device) -> int:
 def steps_between_waits(device: torch.device) -> int:
     """A search that looks at its results stops an accelerator's queue, so there it does that seldom."""
     return 1 if device.type == "cpu" else 4
+
+
+@contextmanager
+def _cudnn(**settings: bool) -> Iterator[None]:
+    before = {name: getattr(torch.backends.cudnn, name) for name in settings}
+    try:
+        for name, value in settings.items():
+            setattr(torch.backends.cudnn, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(torch.backends.cudnn, name, value)
+
+
+@contextmanager
+def exact_cudnn(enabled: bool) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+    """Repeatable, and without TF32, which would blur the judge's margin. Yields a context with the user's own TF32."""
+    try:
+        own = {"allow_tf32": torch.backends.cudnn.allow_tf32}
+    except RuntimeError:  # the user has chosen with `fp32_precision`, and torch refuses the older switch beside that
+        own = {}
+    with _cudnn(enabled=enabled, benchmark=False, deterministic=True, **dict.fromkeys(own, False)):
+        yield partial(_cudnn, **own)
 
 
 def batch_size(anatomy: Anatomy, device: torch.device) -> int:
