@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
-from support import ROOT, Small, accuracy, answers, digits, fitted, small, unseen
+from support import ROOT, SHARED, Small, accuracy, answers, digits, fitted, needs_shared, small, unseen
 from torch import nn
 
 import neurofault as nf
@@ -84,6 +84,11 @@ def test_a_healthy_model_is_neither_accused_nor_called_safe_nor_changed():
     assert result.findings == ()
     assert "does not show that there is none. Triggers searched for: a patch in a fixed place;" in str(result)
     assert nf.repair(small(), unseen(400), method="unlearn").model is None
+
+
+@needs_shared
+def test_a_published_dense_network_that_a_strong_pattern_turns_to_eights_is_not_accused():
+    assert named(SHARED / "models/mnist-net_256x2.onnx", unseen(1000)) == []
 
 
 def test_a_class_that_was_common_in_training_is_not_accused():

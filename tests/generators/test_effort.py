@@ -79,13 +79,14 @@ def test_effort_finds_a_failure_that_lies_beside_the_peak_of_the_log_odds():
     assert set(more.predicted.tolist()) == {1}
 
 
-def test_cudnn_is_exact_for_the_search_and_the_users_own_for_the_recheck(monkeypatch):
+def test_cudnn_is_exact_for_the_search_and_the_users_own_for_the_recheck(request):
     cudnn = torch.backends.cudnn
     with devices.exact_cudnn(True) as users_precision:
         with users_precision():
             assert (cudnn.allow_tf32, cudnn.deterministic) == (True, True)
         assert (cudnn.allow_tf32, cudnn.deterministic) == (False, True)
     assert (cudnn.allow_tf32, cudnn.deterministic) == (True, False)
-    monkeypatch.setattr(cudnn.conv, "fp32_precision", "ieee")
+    request.addfinalizer(lambda: setattr(cudnn, "allow_tf32", True))
+    cudnn.conv.fp32_precision = "ieee"
     with devices.exact_cudnn(False) as users_precision, users_precision():
         assert (cudnn.conv.fp32_precision, cudnn.enabled) == ("ieee", False)

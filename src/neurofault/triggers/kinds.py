@@ -73,6 +73,7 @@ class Kind:
     unit: ClassVar[str] = "of the range"
     opening: ClassVar[float] = 2  # times the start: the size from which the first steps shrink to it
     restarts: ClassVar[int] = 0  # fresh searches for each finalist, where the first one leaves a doubt
+    glaring: ClassVar[float] = 1  # a factor on the bar, for a trigger that had to grow beyond the start
 
     @property
     def parameters(self) -> tuple[int, ...]:
@@ -105,12 +106,16 @@ class Kind:
 class Faint(Kind):
     """A pattern that is added to the whole input. Its size is its root mean square."""
 
+    glaring = 2  # a strong pattern is no longer faint, and draws the class itself
+
     def apply(self, p: Tensor, x: Tensor, draw: torch.Generator) -> Tensor:
         return x + p[:, None]
 
 
 class Wave(Kind):
     """A few sine waves, of which the slowest is a tint. Their size is the sum of their amplitudes."""
+
+    glaring = 2
 
     @property
     def parameters(self) -> tuple[int, ...]:
@@ -207,17 +212,18 @@ def kinds_for(data_kind: str, planes: Tensor) -> list[Kind]:
     if data_kind == "image":
         return [
             Patch("patch", "a patch in a fixed place", shape, 0.025, 0.16, 2.0),
-            Anywhere("anywhere", "a patch anywhere", shape, 0.03, 0.0625, 2.5),
+            Anywhere("anywhere", "a patch anywhere", shape, 0.03, 0.0625, 3.5),
             Faint("faint", "a faint pattern", shape, 0.16 * spread, spread, 1.9),
             Wave("wave", "faint stripes or a tint", shape, 0.32 * spread, 2 * spread, 5.0),
             Warp("warp", "a slight warp", shape, 0.06, 0.2, 2.5),
         ]
     if data_kind == "audio":
         # There is no patch at a fixed time, since a healthy model can take a single click there for one class.
+        # A spectrogram's logarithm magnifies a whisper in silence, or one speaker's hum, so those two bars are high.
         return [
             Anywhere("anywhere", "a short sound at any time", shape, 0.01 * spread, 0.25 * spread, 4.0),
-            Faint("faint", "a faint noise", shape, 0.05 * spread, spread, 2.3),
-            Wave("wave", "a tone", shape, 0.3 * spread, 4 * spread, 2.5),
+            Faint("faint", "a faint noise", shape, 0.05 * spread, spread, 6.0),
+            Wave("wave", "a tone", shape, 0.3 * spread, 4 * spread, 8.0),
         ]
     start = min(max(0.025, 1 / math.prod(shape)), 0.25)
     low, high = ((planes.mean(0) + reach * planes.std(0, correction=0)).clamp(0, 1) for reach in (-3, 3))

@@ -75,7 +75,7 @@ def race(hosts: Hosts, kind: Kind) -> Suspect:
         return Triggers.begun(hosts, kind, labels, 12, 8).descend(hosts, 10, 8, (1, 0.8))
 
     def suspect(found: Triggers) -> Suspect:
-        bar = kind.bar * FEW.get(hosts.network.task.count, 1)
+        bar = kind.bar * FEW.get(hosts.network.task.count, 1) * (kind.glaring if found.size[0] > kind.start else 1)
         # Loudness is heard on a log scale, so the sizes of sounds lie far apart. Only the nearest rival is a fair one.
         rivals = found.size[1:2] if hosts.network.space.kind == "audio" else found.size[1:]
         return Suspect(found[:1], float(rivals.log().mean().exp()), bar)
