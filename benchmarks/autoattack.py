@@ -6,7 +6,6 @@ on floats, so its inputs are also rounded to 8 bits and judged again.
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from pyautoattack import AutoAttack
 
 import neurofault as nf
 from benchmarks import subjects
-from benchmarks.figures import Figure, timed
+from benchmarks.figures import Figure
 
 SEEDS, DISTANCE = 500, 2 / 255
 
@@ -28,7 +27,7 @@ def run() -> Iterator[Figure]:
 
     left, bare = np.setdiff1d(seeds, suite.source), subjects.Bare(model)
     x, y = subjects.as_tensor(data.x[left]).contiguous(), torch.tensor(data.y[left])
-    (found, _), seconds = timed(partial(AutoAttack(bare, eps=DISTANCE, seed=0).run_standard_evaluation, x, y))
+    found, _ = AutoAttack(bare, eps=DISTANCE, seed=0).run_standard_evaluation(x, y)
     broken, stored = (int((bare(one).argmax(1) != y).sum()) for one in (found, (found * 255).round() / 255))
     what = f"Of the other {len(left)}, those that AutoAttack breaks"
-    yield Figure(what, str(broken), f"{stored} after rounding; it takes {seconds:.0f} s", "none", not broken)
+    yield Figure(what, str(broken), f"{stored} after rounding", "none", not broken)
