@@ -8,7 +8,7 @@ import neurofault as nf
 
 
 @pytest.fixture(autouse=True)
-def baseline(folder):
+def baseline(in_own_folder):
     nf.check(Line(), (X, Y), localizer="ochiai", out="old")
 
 
