@@ -6,6 +6,9 @@ from torch import nn
 
 import neurofault as nf
 from neurofault.core import Classification
+from neurofault.localizers import silencing
+from neurofault.localizers.sampling import weighted
+from neurofault.reading.attach import attach
 
 
 def flipped(layer, index):
@@ -28,6 +31,15 @@ def test_no_neuron_of_a_sound_model_is_accused():
     ranking = nf.localize(small(), unseen())
     assert ranking.suspect is None
     assert ranking.verdict.startswith("No neuron stands out")
+    assert ranking.verdict.endswith("no sign of a broken neuron.")
+
+
+def test_a_fault_that_too_few_rows_cannot_show_is_left_undecided():
+    module, x = nn.Sequential(nn.Linear(2, 2, bias=False), nn.ReLU(), nn.Linear(2, 2, bias=False)), torch.rand(40, 2)
+    module[0].weight.data, module[2].weight.data = torch.diag(torch.tensor([0.5, 1])), 20 * torch.eye(2)
+    ranking = nf.localize(module, (x, x.argmax(1)))
+    assert ranking.suspect is None
+    assert "could be chance on so few rows" in ranking.verdict
 
 
 def test_a_model_that_is_too_unsure_has_the_same_neuron_named():
@@ -61,6 +73,16 @@ def test_a_regression_has_its_broken_neuron_found():
     module[0].weight.data[index] *= -1
     tolerance = float((module(x) - y).detach().abs().median())
     assert nf.localize(nf.Model(module, tolerance=tolerance), (x, y)).neurons[0].index == index
+
+
+def test_a_silence_that_mends_one_failure_counts_though_it_deepens_three_others():
+    """Class 1 leads by the first neuron less the second. The third does nothing."""
+    module = nn.Sequential(nn.Linear(3, 3, bias=False), nn.ReLU(), nn.Linear(3, 2, bias=False))
+    module[0].weight.data, module[2].weight.data = 10 * torch.eye(3), torch.tensor([[0.0, 0, 0], [1, -1, 0]])
+    x = np.array([[0.2, 0.3, 0.5], *[[0.6, 0.55, 0.5]] * 3], np.float32)
+    with attach(nf.Model(module), nf.Data(x, np.array([1, 0, 0, 0]))) as subject:
+        assert not subject.evaluation.passed.any()
+        assert silencing.best(subject.network, weighted(subject, np.arange(4)), np.array([2, 1]), 1, 4).tolist() == [1]
 
 
 @pytest.mark.parametrize("classes", [10, 64, 65, 500])

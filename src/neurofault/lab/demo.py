@@ -68,8 +68,7 @@ def demo(
     (layer, index), *_ = fault.neurons
     story = (
         f"A LeNet-5 was trained on {len(rows):,} digits, of which only {KEPT} were eights. Then the weights "
-        "of its neuron "
-        f"{layer}[{index}] were amplified. The check was told of neither fault."
+        f"of its neuron {layer}[{index}] were amplified. The check was told of neither fault."
     )
     verdict = (f"{story} {result.verdict[0]}", *result.verdict[1:], *(fix.verdict for fix in repairs))
     planted = {"layer": layer, "index": index, "accuracy": healthy, "class": RARE}

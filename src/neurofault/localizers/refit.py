@@ -49,10 +49,15 @@ class Trial:
         return self.edit.numbers[0]
 
     @property
+    def helps(self) -> bool:
+        """Whether the refit fixes clearly more than it breaks, and lowers the loss by much."""
+        return self.score >= LEAST_SCORE and self.fixed - self.broken >= NET_SHARE * self.failures
+
+    @property
     def stands_out(self) -> bool:
-        """Whether the refit fixes clearly more than it breaks, lowers the loss by much, and neither is chance."""
+        """Whether it helps, and not by chance."""
         certain = sign_test(self.fixed, self.broken) < P_VALUE or (self.gain >= GAIN and self.nats >= NATS)
-        return certain and self.score >= LEAST_SCORE and self.fixed - self.broken >= NET_SHARE * self.failures
+        return certain and self.helps
 
 
 @dataclass(frozen=True)
@@ -220,8 +225,10 @@ def rank(subject: Subject, settings: Refit, focus: Focus, top: int) -> Ranking:
     if best.stands_out:
         verdict = f"{neurons[0].title} stands out: {neurons[0].evidence}."
         return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), suspect=neurons[0], scores=scores)
+    undecided = "could be chance on so few rows. To decide, give `localize` more data or a higher --effort"
     verdict = (
         f"No neuron stands out. The best trial, of {neurons[0]}, fixes {best.fixed:,} of {best.failures:,} held-out "
-        f"failures and breaks {best.broken:,} of {best.passes:,} passes, which is no sign of a broken neuron."
+        f"failures and breaks {best.broken:,} of {best.passes:,} passes, "
+        f"which {undecided if best.helps else 'is no sign of a broken neuron'}."
     )
     return Ranking(verdict=verdict, neurons=tuple(neurons[:top]), scores=scores)

@@ -13,7 +13,10 @@ from neurofault.localizers.sampling import Sample
 
 
 def _wrongness(network: Network, sample: Sample, rows: torch.Tensor, numbers: np.ndarray) -> np.ndarray:
-    """With each candidate silenced: the rows' mean loss, where no row counts for more than a clear mistake."""
+    """With each candidate silenced: the rows' mean loss, where no row counts for more than a clear mistake.
+
+    A failure that gets worse costs nothing. A fault makes a model unsure, so its cure deepens the natural mistakes.
+    """
     who, own = np.repeat(numbers, len(rows)), rows.repeat(len(numbers))
 
     def batch(part: slice) -> torch.Tensor:
@@ -23,8 +26,10 @@ def _wrongness(network: Network, sample: Sample, rows: torch.Tensor, numbers: np
         out = network.run(sample.x[own[part]], gates=gates)[0]
         return margin(*network.task.scores(out, sample.y[own[part]]))
 
-    margins = torch.cat(network.in_batches(len(own), batch)).nan_to_num(torch.inf)
-    return (margins / 2).sigmoid().view(len(numbers), -1).mean(1).cpu().numpy()
+    margins = torch.cat(network.in_batches(len(own), batch)).nan_to_num(torch.inf).view(len(numbers), -1)
+    before = margin(*network.task.scores(network.logits(sample.x[rows]), sample.y[rows]))
+    margins = margins.where(~sample.failed[rows], margins.fmin(before))
+    return (margins / 2).sigmoid().mean(1).cpu().numpy()
 
 
 def edit(network: Network, number: int, metrics: dict[int, Metric]) -> Edit:
