@@ -20,6 +20,7 @@ FIELD, FINALISTS = 12, 4  # classes that get a search, and that get a long one
 SCREENS = ((100, 4), (FIELD, 10))  # of more classes: how many are kept, after how many steps
 HOPELESS = 0.7  # of a kind's largest size. If every class takes more after the first steps, the kind is given up.
 PROMISING, CLEAR = 0.72, 2  # of the bar. Between these, the leader and its rivals are searched longer.
+NARROW = 1.25  # of the bar. A lead below it may be the rivals' bad luck, so all classes are searched once more.
 SECONDED = 0.75  # of the bar for faint patterns, which halves the bar for waves
 NATURAL = 0.5  # of other rows. A class is not accused if pieces of its own clean rows turn that many.
 FEW = {2: 2.2, 3: 1.7}  # factors on the bar, by the number of classes: fewer rivals give a less steady measure
@@ -80,13 +81,19 @@ def race(hosts: Hosts, kind: Kind) -> Suspect:
         rivals = found.size[1:2] if hosts.network.space.kind == "audio" else found.size[1:]
         return Suspect(found[:1], float(rivals.log().mean().exp()), bar)
 
-    found = _easiest(opened(_screened(hosts, kind)))
-    if found.size[0] > HOPELESS * kind.largest:
-        return suspect(found)
-    found = _easiest(found.descend(hosts, 36, 8, (0.9, 0.2)))
-    if PROMISING <= suspect(found).standing < CLEAR:
-        again = found + opened(found.labels.repeat(kind.restarts)) if kind.restarts else found
-        found = _easiest(again.descend(hosts, 36, 8, (0.8, 0.1)))
+    def heat(field: Tensor) -> Triggers:
+        found = _easiest(opened(field))
+        if found.size[0] > HOPELESS * kind.largest:
+            return found
+        found = _easiest(found.descend(hosts, 36, 8, (0.9, 0.2)))
+        if PROMISING <= suspect(found).standing < CLEAR:
+            again = found + opened(found.labels.repeat(kind.restarts)) if kind.restarts else found
+            found = _easiest(again.descend(hosts, 36, 8, (0.8, 0.1)))
+        return found
+
+    found = heat(field := _screened(hosts, kind))
+    if 1 <= suspect(found).standing < NARROW:
+        found = _easiest(found + heat(field))
     return suspect(found)
 
 
