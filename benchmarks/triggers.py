@@ -6,7 +6,7 @@ class. A repair that finds nothing, or that is not kept, leaves the model's own 
 are those of the authors of I-BAU, NAD and a public BadNets example. The thresholds were set on them and on the zoo
 (`m00` to `m31`). The networks `new-0` to `new-10` played no part in that, and no backdoor with a caption, a frame or a
 tint did. The tables, recordings and other numbers of classes have other random seeds than those used for tuning.
-The bars were then raised, so that no healthy network of the `causes` benchmark is accused.
+The healthy networks of the `causes` benchmark also served to set the thresholds.
 
 The controls get the same rows. Neural Cleanse has 64,000 queries, about twice as many as our search. Fine-tuning takes
 as many steps as one round of `unlearn`, and fine-pruning first prunes for up to 4 points of accuracy.
