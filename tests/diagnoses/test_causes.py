@@ -233,6 +233,17 @@ def test_rebalance_changes_the_output_bias_alone_and_brings_the_class_back():
     assert changed == ["3.bias"]
 
 
+def test_a_broken_neuron_comes_before_a_class_bias_even_if_the_shift_gains_as_much():
+    net = sound()
+    busiest = int(net[:3](TEST[0]).mean(0).argmax())
+    net[0].weight.data[busiest] *= 4
+    net[3].bias.data[3] -= 12
+    first, second = nf.diagnose(net, TEST, cause="neuron").findings
+    assert (first.details, second.details) == ({"layer": "0", "index": busiest}, {"class": 3})
+    assert second.before == first.after
+    assert second.after >= right(sound()) - 0.04
+
+
 def test_rebalance_of_a_single_scaled_logit():
     net = fitted(nn.Sequential(nn.Linear(64, 1), nn.Flatten(0)), X, (Y < 5).float(), loss=nn.BCEWithLogitsLoss())
     net[0].bias.data += 4

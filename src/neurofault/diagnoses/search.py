@@ -198,13 +198,14 @@ class Diagnoser:
                     self.leads.append(again)
                     case = cured(again)
             return case
-        if lead.proof.cause == "neuron" and (self.leads or self.apart):
-            # A refit also mends what another cure has left over, so now it must gain clearly.
-            clear = lead.proof.effect and lead.proof.effect.helps
-            if not clear or any(map(self._has, DIFFUSE)):
-                return lead.case
+        if lead.proof.cause == "neuron" and (self.leads or self.apart) and not self._stands_beside_others(lead.proof):
+            return lead.case
         self.leads.append(lead)
         return cured(lead)
+
+    def _stands_beside_others(self, refit: Proof) -> bool:
+        """A neuron's refit also mends what another cure has left over, so then it must gain clearly."""
+        return bool(refit.effect and refit.effect.helps) and not any(map(self._has, DIFFUSE))
 
     def _instead(self, lead: Lead, earlier: Lead) -> Lead | None:
         """The new finding as made before the earlier one, if it belongs there."""
@@ -215,6 +216,9 @@ class Diagnoser:
             return None
         if CAUSES[new.cause].feeding and not CAUSES[old.cause].feeding:
             return first  # weights that were fitted to wrongly fed data mean nothing
+        both = (new.cause, old.cause) == ("neuron", "class-bias") and first.proof.details == new.details
+        if both and self._stands_beside_others(new) and self.run(old.cause, earlier.test, cured(first)):
+            return first  # a shift that is fitted beside a broken neuron also makes up for that neuron
         trains_all = new.cause in ("dead-neurons", "underfit")
         if not (first.proof.weights or first.proof.options) or (trains_all and old.cause != "class-bias"):
             return None

@@ -62,9 +62,7 @@ def demo(
     data = data if out is None else revised(data, name=str(Path(out, DIGITS)))
     running: Json = {"seed": seed, "device": device, "batch_size": batch_size}
     result, repairs = check(faulty, data, seeds=100, **running), list[Repair]()
-    # The biases come last, since a shift that is fitted beside a broken neuron also makes up for that neuron.
-    methods = filter(None, (CAUSES[finding.cause].repair for finding in result.findings))
-    for method in sorted(methods, key=lambda method: method == "rebalance"):
+    for method in filter(None, (CAUSES[finding.cause].repair for finding in result.findings)):
         fix = repair(repairs[-1].model or faulty if repairs else faulty, data, method=method, **running)
         repairs += [fix] * fix.improved
     (layer, index), *_ = fault.neurons

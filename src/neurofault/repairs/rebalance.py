@@ -95,5 +95,6 @@ def repair(request: Request) -> Patch:
         raise InputError("The model's output layer has no bias that moves its scores. Use --method finetune.")
     names = listing([subject.names[one + several] for one in classes])
     if several:
-        return Patch(weights, what=f"Shifting the bias of the label {names}")
-    return Patch(weights, what=f"Shifting the bias of class {names}", focus=Focus(int(classes[0])))
+        return Patch(weights, what=f"Shifting the bias of the label{'s' * (len(classes) > 1)} {names}")
+    what = f"Shifting the bias of class{'es' * (len(classes) > 1)} {names}"
+    return Patch(weights, what=what, focus=Focus(int(classes[0])))
