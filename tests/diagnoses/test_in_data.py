@@ -189,6 +189,15 @@ def test_a_caption_is_a_shortcut_and_no_other_cause(marked, tmp_path):
     assert "with the mark put on" in (tmp_path / "report.html").read_text("utf-8")
 
 
+def test_a_crop_that_cuts_a_mark_off_is_not_taken_for_preprocessing_where_no_shortcut_is_asked_for():
+    data = nf.Data(captioned(X, np.arange(len(X)) % 3 == 0), Y)
+    result = nf.diagnose(with_shortcut()[0], data, cause="preprocessing")
+    assert (result.findings, result.tested) == ((), ("preprocessing",))
+    assert nf.repair(with_shortcut()[0], data, method="finetune").improved
+    inverted = only(with_shortcut()[0], nf.Data(255 - data.x, Y), cause="preprocessing")
+    assert inverted.details["flags"] == ["--invert"]
+
+
 def test_a_mark_that_only_the_training_data_has_is_found_there():
     module, train = with_shortcut()
     finding = only(module, unseen(), train=train, cause="shortcut")

@@ -88,7 +88,9 @@ def diagnose(
     passes = int(min(budget / subject.network.cost, MOST_PASSES))
     putting = PUTTING * math.prod(subject.network.space.shape) * (subject.network.space.kind != "text")
     diagnoser = Diagnoser(
-        wanted, (for_triggers or budget) / (subject.network.cost + putting / speed(subject.network.device))
+        wanted,
+        (for_triggers or budget) / (subject.network.cost + putting / speed(subject.network.device)),
+        can_find_marks=not _obstacle("shortcut", subject, False),
     )
     proofs = diagnoser.causes(Case(subject, choose, held, passes, rank, known, columns, surveyed=survey))
     skipped = {

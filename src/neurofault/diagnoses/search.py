@@ -69,6 +69,7 @@ class Lead:
 class Diagnoser:
     wanted: Collection[str]
     trigger_passes: float = 0  # inputs that the search for triggers may run through the model
+    can_find_marks: bool = False  # whether `shortcut` could be tested, wanted or not
     not_tested: dict[str, str] = field(default_factory=dict)
     leads: list[Lead] = field(default_factory=list)
     apart: list[Proof] = field(default_factory=list)  # findings in the data, which have no cure to apply
@@ -92,12 +93,12 @@ class Diagnoser:
     def causes(self, case: Case) -> list[Proof]:
         leak = self.run("leakage", leakage.test, case)
         whole = case.without(leak.proof.details["rows"]) if leak else case
-        case = self._shortcut(whole)
+        case = self.without_marks(whole)
         while lead := self._simplest(case):
             case = self._accept(lead)
         if self.leads:  # a model that is fed wrongly may miss a mark, or follow one that it else ignores
             self.apart.clear()
-            case = self._shortcut(replace(case, choose=whole.choose, held=whole.held))
+            case = self.without_marks(replace(case, choose=whole.choose, held=whole.held))
         for cause, test in COSTLY.items():
             if not self._has(cause) and (lead := self.run(cause, test, case)):
                 case = self._accept(lead)
@@ -112,12 +113,19 @@ class Diagnoser:
         proofs.sort(key=lambda one: (one.network is None, not CAUSES[one.cause].feeding, one.cause == lesser))
         return proofs + [one for one in self.apart if one.cause != "shortcut"]
 
-    def _shortcut(self, case: Case) -> Case:
+    def without_marks(self, case: Case) -> Case:
         """Marked rows are set aside, or a crop that cuts the mark off would pass for the right preprocessing."""
         if not (lead := self.run("shortcut", words.shortcut if _is_text(case) else shortcut.test, case)):
             return case
         self.apart.append(lead.proof)
         return case.without(lead.proof.details["rows"]) if lead.proof.details["split"] == "test" else case
+
+    def _unless_marked(self, lead: Lead | None) -> Lead | None:
+        """Preprocessing must hold without the marked rows, even where the shortcut itself is not asked for."""
+        if not (lead and lead.proof.cause == "preprocessing" and self.can_find_marks) or "shortcut" in self.wanted:
+            return lead
+        unmarked = Diagnoser(["shortcut"]).without_marks(lead.case)
+        return lead if unmarked is lead.case else self.run("preprocessing", lead.test, unmarked)
 
     def _backdoors(self, case: Case) -> list[Proof]:
         """Last, since a damaged or wrongly fed model can be sent to one class as easily as a backdoored one."""
@@ -170,7 +178,7 @@ class Diagnoser:
     def _simplest(self, case: Case) -> Lead | None:
         found = []
         for cause, test in CHEAP.items():
-            if not self._has(cause) and (lead := self.run(cause, test, case)):
+            if not self._has(cause) and (lead := self._unless_marked(self.run(cause, test, case))):
                 if cause == "output":  # it is seen in the model itself, so it needs no rival
                     return lead
                 found.append(lead)
