@@ -2,7 +2,9 @@
 
 Each case is a model and data with one known fault, two, or none (`benchmarks/cases`), given to `neurofault diagnose`.
 The networks are split in two halves. Thresholds were set on the tuning half, and the figures are of the other half.
-The bars for backdoors are an exception: they were raised after four healthy networks of this half had been accused.
+There are two exceptions. The bars for backdoors were raised after four healthy networks of this half had been accused.
+The rule that stale batch norm clears a neuron was set on other networks, but prompted by a miss in this half.
+
 With two faults, the first finding may be either. A slice claims no fault, so slices are counted apart. Flags and the
 batch-norm cure are scored on all of a case's rows, beside the same network without the fault. `rebalance` gets the
 first half of the rows, and is scored on the second.

@@ -221,6 +221,26 @@ def test_a_broken_neuron_is_not_taken_for_stale_statistics_or_a_silent_class(nor
     assert result.localize.suspect.index == busiest
 
 
+def test_no_neuron_is_blamed_for_statistics_that_are_a_little_stale():
+    results = []
+    for seed in (0, 3, 10, 12, 16, 19):
+        net = sound(norm=True)
+        torch.manual_seed(seed)
+        net[1].running_mean += torch.randn(32) * 0.5 * net[1].running_var.sqrt()
+        results.append(nf.diagnose(net, TEST, cause="neuron"))
+    assert not any("neuron" in causes(result) for result in results)
+    assert any("--method batch-norm" in result.not_tested.get("neuron", "") for result in results)
+
+
+@pytest.mark.parametrize("index", [0, 4])
+def test_a_broken_neuron_is_named_where_another_scale_and_fresh_statistics_together_make_up_for_it(index):
+    net = sound(norm=True)
+    torch.manual_seed(index)
+    net[0].weight.data[index] += torch.randn(64) * 30 * net[0].weight.std()
+    (finding,) = nf.diagnose(net, TEST, cause="neuron").findings
+    assert (finding.cause, finding.details) == ("neuron", {"layer": "0", "index": index})
+
+
 def test_rebalance_changes_the_output_bias_alone_and_brings_the_class_back():
     net = sound()
     net[3].bias.data[3] -= 12

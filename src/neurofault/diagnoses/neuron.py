@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from neurofault.diagnoses.case import Case, Proof
+from neurofault.diagnoses import batch_norm
+from neurofault.diagnoses.case import Case, NotTested, Proof
 from neurofault.localizers.ranking import Focus, numbers
 from neurofault.repairs.fitting import Fitter
 
@@ -18,6 +19,8 @@ def test(case: Case) -> Proof | None:
         return None
     weights = fitter.restore(fitter.started(numbers(anatomy, [suspect]), rows), rows, some.evaluation).weights()
     effect = case.effect(subject, weights)
+    if batch_norm.outdoes(case, weights, effect):
+        raise NotTested("recomputing batch norm gains about as much; try `neurofault repair --method batch-norm`")
     evidence = f"{suspect.evidence[0].upper()}{suspect.evidence[1:]}. With it refitted, {effect}."
     return Proof(
         "neuron", f"{suspect.title} is behind many of the mistakes", evidence, effect, suspect.address, weights=weights

@@ -102,7 +102,7 @@ class Diagnoser:
         for cause, test in COSTLY.items():
             if not self._has(cause) and (lead := self.run(cause, test, case)):
                 case = self._accept(lead)
-        self._neuron_for_class_bias()
+        case = self._hidden_neuron() or case
         with patched(case.subject, case.weights):
             backdoors = self._backdoors(case)
             self._in_data(case)
@@ -164,13 +164,22 @@ class Diagnoser:
             self.apart += filter(None, [labels.in_train(case) if case.train else None, proof])
         self.apart += found
 
-    def _neuron_for_class_bias(self) -> None:
-        """A shifted bias can make up for so much of a broken neuron that it is not found afterwards."""
-        last = self.leads[-1] if self.leads else None
-        if last and last.proof.cause == "class-bias" and (other := self.run("neuron", neuron.test, last.case)):
-            better = other.proof.after >= last.proof.after + LEAST_GAIN
-            if better and not self.run("class-bias", last.test, cured(other)):
-                self.leads[-1] = other
+    def _hidden_neuron(self) -> Case | None:
+        """A shifted bias, or several cures together, can make up for so much of a broken neuron that it is not found.
+
+        If its refit alone does better and makes them all vanish, it takes their place, and the case gets its cure.
+        """
+        causes = [lead.proof.cause for lead in self.leads]
+        places = {0} if len(causes) > 1 and not {"neuron", "output", "class-order"} & set(causes) else set()
+        for place in sorted(places | ({len(causes) - 1} if causes[-1:] == ["class-bias"] else set())):
+            replaced = self.leads[place:]
+            other = self.run("neuron", neuron.test, replaced[0].case)
+            if other and other.proof.after >= replaced[-1].proof.after + LEAST_GAIN:
+                case = cured(other)
+                if not any(self.run(one.proof.cause, one.test, case) for one in replaced):
+                    self.leads[place:] = [other]
+                    return case
+        return None
 
     def _has(self, cause: str) -> bool:
         return any(one.cause == cause for one in (*self.apart, *(lead.proof for lead in self.leads)))
