@@ -4,6 +4,8 @@ One fault at a time is planted in DistilBERT (SST-2, 872 sentences) and in ViT-B
 neuron's weights are amplified, or get noise, or its bias is shifted. A head's values, or the weights that read them,
 are amplified or get noise. No mild change of one neuron costs such a model anything, so the damage is doubled until it
 spoils a tenth of some rows. Other draws, on DistilBERT alone, were used in development. Times are of one core.
+
+The ViT's two faulty heads prompted a change to the ranking of heads, so they are not held out.
 """
 
 from collections.abc import Iterator
