@@ -121,6 +121,21 @@ def test_local_workers_listen_on_loopback_alone_and_give_the_same_result(nf_run,
     assert set(hosts) == {"127.0.0.1"}
 
 
+def test_a_local_worker_has_one_thread_whatever_the_shell_asks_for(monkeypatch):
+    threads, connect = [], cluster._connect
+
+    def watching(stack, *args):
+        client = connect(stack, *args)
+        stack.callback(lambda: threads.append(client.submit(lambda: torch.get_num_threads()).result()))
+        return client
+
+    monkeypatch.setattr(cluster, "_connect", watching)
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.setenv(name, "2")
+    nf.generate(small(), digits(), seeds=2, workers=1)
+    assert threads == [1]
+
+
 def test_what_cannot_be_sent_or_reached_is_named():
     module, data = small(), (digits()[0][:9], np.arange(9))
     for address in ("", "tcp://:8786"):

@@ -27,8 +27,8 @@ _one_at_a_time = threading.Lock()  # a worker's threads would share one model
 class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
     """Brings the model to each worker once, including workers that join or restart later."""
 
-    def __init__(self, pickled: bytes) -> None:
-        self.pickled = pickled
+    def __init__(self, pickled: bytes, is_local: bool) -> None:
+        self.pickled, self.is_local = pickled, is_local
         self.network: Network | None = None
         self.stack = ExitStack()
 
@@ -38,6 +38,8 @@ class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
 
 def _run(name: str, work: bytes, shard: Batch) -> Arrays:
     delivery = distributed.get_worker().plugins[name]
+    if delivery.is_local:  # Dask sets OMP_NUM_THREADS to 1 only if the user has not set it
+        torch.set_num_threads(1)
     # Grad mode belongs to the thread. A local worker shares our standard output, which may be JSON.
     with _one_at_a_time, torch.no_grad(), redirect_stdout(sys.stderr):
         try:
@@ -101,8 +103,8 @@ def on_dask(network: Network, workers: int | None, scheduler: str | None) -> Ite
         stack.enter_context(_sending_code(network))
         # Shards go as arguments, not scattered, so that the scheduler can run one again when its worker dies.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 GB"}))
-        delivery, name = Delivery(_pickled((network.portable(), network.batch_size))), f"neurofault-{uuid.uuid4().hex}"
-        client = _connect(stack, workers, scheduler)
+        delivery = Delivery(_pickled((network.portable(), network.batch_size)), is_local=scheduler is None)
+        client, name = _connect(stack, workers, scheduler), f"neurofault-{uuid.uuid4().hex}"
         client.register_plugin(delivery, name=name)
 
         def run(stage: str, network: Network, job: Job, load: Load, pieces: Sequence[np.ndarray]) -> Iterator[Arrays]:
