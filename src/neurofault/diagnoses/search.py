@@ -170,8 +170,12 @@ class Diagnoser:
         If its refit alone does better and makes them all vanish, it takes their place, and the case gets its cure.
         """
         causes = [lead.proof.cause for lead in self.leads]
-        places = {0} if len(causes) > 1 and not {"neuron", "output", "class-order"} & set(causes) else set()
-        for place in sorted(places | ({len(causes) - 1} if causes[-1:] == ["class-bias"] else set())):
+        places = []  # of the first finding to replace
+        if len(causes) > 1 and not {"neuron", "output", "class-order"} & set(causes):
+            places.append(0)
+        if causes[-1:] == ["class-bias"]:
+            places.append(len(causes) - 1)
+        for place in places:
             replaced = self.leads[place:]
             other = self.run("neuron", neuron.test, replaced[0].case)
             if other and other.proof.after >= replaced[-1].proof.after + LEAST_GAIN:
