@@ -64,6 +64,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"there is no benchmark {', '.join(unknown)}")
+    if options.write and not options.write.is_file():
+        parser.error(f"there is no page {options.write}")
     for name in options.names or NAMES:
         text = section(name)
         if options.write:

@@ -55,7 +55,7 @@ def gates(count: int) -> Iterator[Figure]:
     yield Figure(what, f"{ours} of {len(faulty)}", f"without a test {plain} fail", "all", ours == len(faulty))
 
 
-def report(folder: Path) -> Iterator[Figure]:
+def report(folder: Path, chromium: str) -> Iterator[Figure]:
     torch.manual_seed(0)
     draw, module = np.random.default_rng(0), nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.Linear(32, 10))
     x = np.tile(subjects.data("LeNet-5").x, (10, 1, 1))
@@ -69,12 +69,11 @@ def report(folder: Path) -> Iterator[Figure]:
     size = (file := folder / "run/report.html").stat().st_size / 1e6
     yield Figure("The report of 100,000 rows", f"{size:.1f} MB", "", "< 10 MB", size < 10)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-sandbox"]).new_page()
+        page = playwright.chromium.launch(executable_path=chromium, args=["--no-sandbox"]).new_page()
         seconds = timed(lambda: page.goto(file.as_uri()))[1]
         yield Figure("It opens in", f"{seconds:.1f} s", "", "≤ 2 s", seconds <= 2)
-        seconds = timed(lambda: (page.locator(".tiles button").first.click(), page.locator("dialog[open]").wait_for()))[
-            1
-        ]
+        count, dialog = page.locator(".tiles button").first, page.locator("dialog[open]")
+        seconds = timed(lambda: (count.click(), dialog.wait_for()))[1]
         yield Figure(
             "The first count opens its rows in",
             f"{seconds:.1f} s",
@@ -83,7 +82,9 @@ def report(folder: Path) -> Iterator[Figure]:
 
 
 def run() -> Iterator[Figure]:
+    if not (chromium := shutil.which("chromium")):
+        raise SystemExit("The gate benchmark opens a report, and needs `chromium` on the PATH.")
     for count in (1000, 2000, 5000):
         yield from gates(count)
     with tempfile.TemporaryDirectory() as folder:
-        yield from report(Path(folder))
+        yield from report(Path(folder), chromium)
