@@ -4,6 +4,8 @@ LeNet-5, ResNet-20, a small MobileNet and a small vision transformer are exporte
 random layer, and compared with their sources on 400 rows. The faults are transposed or mirrored weights,
 other padding, another epsilon or activation, wrongly scaled or transposed inputs, and in 8 bits an outlier or a range
 that clips. Another draw of layers was used in development. Faithful exports are in 32, 16 and 8 bits.
+On a processor without VNNI, the sums of a faithful 8-bit export can overflow. That finding blames no layer, and is
+counted apart. It was added after one of these exports had been blamed for it, so that pair is not held out.
 
 The controls rank the same matched layers by the difference of their values in plain runs, as the tables of other tools
 do. The first control gets the best of five thresholds, chosen on these very pairs.
@@ -40,13 +42,16 @@ def won_back(pair: exports.Pair, rows: nf.Data, result: nf.Diff) -> float:
 
 def planted(folder: Path) -> Iterator[Figure | Table]:
     hits, blamed, gains, table = [], [], [], [["network", "pairs", "first", "cause named"]]
+    overflows = 0
     for name in ("LeNet-5", "ResNet-20", "mobile", "transformer"):
         start = len(hits)
         for pair in exports.pairs(name, 1, folder):
             rows = nf.Data(pair.data.x[:400], pair.data.y[:400])
             result = nf.diff(pair.model, rows, against=pair.file, seeds=1)
             if not pair.cause:
-                blamed.append(bool(result.layers))
+                named = [one["cause"] for one in result.layers]
+                blamed.append(any(cause != "overflow" for cause in named))
+                overflows += "overflow" in named
                 continue
             first, profile = (result.layers or [{}])[0], result.to_dict()["profile"]
             picks = [first, max(profile, key=lambda one: one["drift"])]
@@ -60,7 +65,8 @@ def planted(folder: Path) -> Iterator[Figure | Table]:
     beside = f"first over a threshold {max(firsts):.0%}; largest difference {largest:.0%}"
     yield Figure(f"The layer at fault is first, of {len(hits)} pairs", f"{ours:.0%}", beside, "≥ 90%", ours >= 0.9)
     yield Figure("Its cause is named", f"{cause:.0%}")
-    yield Figure("Faithful exports that are blamed", f"{sum(blamed)} of {len(blamed)}", "", "none", not any(blamed))
+    ours, beside = f"{sum(blamed)} of {len(blamed)}", f"an overflow named in {overflows}"
+    yield Figure("Faithful exports in which a layer is blamed", ours, beside, "none", not any(blamed))
     what, ours = f"Lost accuracy won back by `nodes_to_exclude`, of {len(gains)} pairs", f"{min(gains):.0%} at least"
     yield Figure(what, f"{np.median(gains):.0%} in the median, {ours}", "", "≥ 90%", min(gains) >= 0.9)
     yield Table(table)

@@ -140,6 +140,23 @@ def test_quantizing_without_the_listed_nodes_wins_the_accuracy_back(form, tmp_pa
     assert {"/fc1/Gemm", "/fc2/Gemm"} <= set(listed)  # the reader too, or its input would still be stored in 8 bits
 
 
+@pytest.mark.parametrize("form", list(quantization.QuantFormat))
+def test_sums_that_overflow_on_this_processor_are_not_taken_for_a_faulty_layer(form, tmp_path):
+    """Ink is 255 and each weight is 127 or -127, so two such products do not fit in 16 bits."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Flatten(), nn.Linear(784, 10, bias=False))
+    module[1].weight.data = module[1].weight.data.sign() / 4
+    data, source = nf.Data(DATA.x, module(X).argmax(1).numpy()), exported(module, tmp_path / "m.onnx")
+    options = {"quant_format": form, "activation_type": quantization.QuantType.QUInt8}
+    file = quantized(source, **options)
+    differ, result = (in_onnxruntime(file, data.x) != data.y).mean(), nf.diff(source, data, against=file, seeds=1)
+    assert result.disagree == differ
+    assert [one["cause"] for one in result.layers] == ["overflow"] * int(differ > 0.05)  # with VNNI, there is none
+    assert result.nodes_to_exclude == []
+    for cure in ({"weight_type": quantization.QuantType.QUInt8}, {"reduce_range": True}):
+        assert nf.diff(source, data, against=quantized(source, **options, **cure), seeds=1).layers == []
+
+
 def test_names_follow_the_order_of_the_arguments_when_the_first_model_is_the_quantized_one(tmp_path):
     result = nf.diff(quantized(exported(with_outlier(), tmp_path / "m.onnx")), DATA, against=with_outlier(), seeds=1)
     assert (result.layers[0]["layer"], result.layers[0]["against_layer"]) == ("/fc1/Gemm", "fc1")

@@ -1,5 +1,6 @@
 """`diff`: how two versions of a model differ, and which layers are to blame."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -10,12 +11,14 @@ from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import sign_test
 from neurofault.core import TextSpace
 from neurofault.differences.blame import Layer, blame
+from neurofault.differences.overflow import overflow
 from neurofault.differences.versions import Version
 from neurofault.gate.conditions import LISTED, Condition, max_disagree
 from neurofault.results.suite import Suite
 
 FLOAT32, FLOAT16 = 2e-3, 0.05  # the most probability that rounding moves in one row
 DISAGREE, DROP = 0.05, 0.01  # shares of the rows, beyond which 8 bits do more than round
+Exact = Callable[[Version], Version]  # gives the same model with 8-bit sums that cannot overflow
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -87,30 +90,42 @@ def _of_one_length(version: Version, gaps: np.ndarray) -> np.ndarray:
     return order[lengths == np.bincount(lengths, gaps[order] + 1e-12).argmax()]
 
 
-def compared(first: Version, second: Version, suite: Suite, most: float | None) -> Diff:
+def _blamed(first: Version, second: Version, exact: Exact) -> tuple[list[Json], list[Json], list[str], list[str]]:
+    """The layers to blame, all layers, the nodes to exclude, and the same in words."""
+    usual, general = measured(first, second), None
+    if _matters(first, second, *usual):
+        twins = exact(first), exact(second)
+        if general := overflow(usual, measured(*twins)):
+            first, second = twins
     differ, gaps = measured(first, second)
+    matters, swapped = _matters(first, second, differ, gaps), first.quantized and not second.quantized
+    host, guest = (second, first) if swapped else (first, second)  # the host computes best in floating point
+    order = _of_one_length(host, gaps)
+    host, guest = (replace(one, first=order[0]) if len(order) < len(gaps) else one for one in (host, guest))
+    every, blamed = blame(host, guest, order, matters)
+    layers = [_described(one, swapped, "share", "cause", "evidence") for one in (general, *(blamed or ())) if one]
+    lines = [_listed(number, one) for number, one in enumerate(layers, 1)]
+    if general:
+        lines.insert(1, "The layers were then compared without that overflow.")
+    if not blamed:
+        lines.append(_why_none(blamed is None, matters, guest.quantized))
+    if nodes := list(dict.fromkeys(node for one in (blamed or [])[:3] for node in one.nodes)):
+        lines.append(f"To quantize again without the worst layers, give onnxruntime nodes_to_exclude={nodes}.")
+    return layers, [_described(one, swapped, "share", "error", "drift") for one in every], nodes, lines
+
+
+def compared(first: Version, second: Version, suite: Suite, most: float | None, exact: Exact) -> Diff:
+    differ = measured(first, second)[0]
     rows, accuracies = len(differ), [one.subject.evaluation.accuracy for one in (first, second)]
     lines = [
         f"On {rows:,} inputs, accuracy is {accuracies[0]:.2%} for {first.name} and {accuracies[1]:.2%} for "
         f"{second.name}. They answer {differ.sum():,} of them differently ({differ.mean():.2%})."
     ]
-    layers, profile, nodes = list[Json](), list[Json](), list[str]()
     try:
-        matters, swapped = _matters(first, second, differ, gaps), first.quantized and not second.quantized
-        host, guest = (second, first) if swapped else (first, second)  # the host computes best in floating point
-        order = _of_one_length(host, gaps)
-        host, guest = (replace(one, first=order[0]) if len(order) < rows else one for one in (host, guest))
-        every, blamed = blame(host, guest, order, matters)
+        layers, profile, nodes, words = _blamed(first, second, exact)
     except InputError as error:
-        lines.append(f"Their layers were not compared, since {str(error).rstrip('.')}.")
-    else:
-        layers = [_described(one, swapped, "share", "cause", "evidence") for one in blamed or ()]
-        profile = [_described(one, swapped, "share", "error", "drift") for one in every]
-        nodes = list(dict.fromkeys(node for one in (blamed or [])[:3] for node in one.nodes))
-        lines += _outcome(None if blamed is None else layers, matters, guest.quantized)
-        lines += [f"To quantize again without the worst layers, give onnxruntime nodes_to_exclude={nodes}."] * bool(
-            nodes
-        )
+        layers, profile, nodes, words = [], [], [], [f"Their layers were not compared, since {str(error).rstrip('.')}."]
+    lines += words
     lines.append(
         f"A search around {suite.seeds:,} inputs that both get right found {suite.failures:,} changed inputs that only "
         f"{second.name} gets wrong."
@@ -123,12 +138,14 @@ def compared(first: Version, second: Version, suite: Suite, most: float | None) 
     )  # fmt: skip
 
 
-def _outcome(layers: list[Json] | None, matters: bool, quantized: bool) -> list[str]:
+def _listed(number: int, layer: Json) -> str:
+    other = f" ({layer['against_layer']} in the other model)" * (layer["against_layer"] != layer["layer"])
+    return f"{number}. {layer['layer']}{other}. {layer['evidence']}"
+
+
+def _why_none(unrelated: bool, matters: bool, quantized: bool) -> str:
     if not matters:
-        return [f"No layer is to blame: the two agree up to {'what 8 bits usually cost' if quantized else 'rounding'}."]
-    if layers is None:
-        return ["No layer can be blamed: their layers compute different things, as those of two separate trainings do."]
-    return [
-        f"{number}. {one['layer']} ({one['against_layer']} in the other model). {one['evidence']}"
-        for number, one in enumerate(layers, 1)
-    ] or ["No layer stands out: the difference is spread over many."]
+        return f"No layer is to blame: the two agree up to {'what 8 bits usually cost' if quantized else 'rounding'}."
+    if unrelated:
+        return "No layer can be blamed: their layers compute different things, as those of two separate trainings do."
+    return "No layer stands out: the difference is spread over many."

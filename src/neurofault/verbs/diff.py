@@ -1,16 +1,19 @@
 """The verb that compares two versions of a model."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from neurofault.base.errors import InputError
+from neurofault.base.errors import InputError, brief
 from neurofault.base.options import at_least, share
-from neurofault.core import Model
+from neurofault.core import Model, Subject
 from neurofault.differences.search import disagreements
 from neurofault.differences.versions import Version
 from neurofault.formats.models.load import as_model
 from neurofault.formats.models.onnx import as_its_users_run
+from neurofault.formats.models.onnx_runtime import Session
 from neurofault.reading.attach import attach
 from neurofault.results.arrays import diff_arrays
 from neurofault.results.diff import Diff, compared
@@ -47,7 +50,11 @@ def diff(
         budget = run.budget(distance)
         own = {"against": theirs, "distance": budget.distance, "seeds": seeds, "max_disagree": max_disagree}
         subject = run.begin(own, resume=False)
-        other = run.stack.enter_context(attach(theirs, subject.data, seed=seed, device=device, batch_size=batch_size))
+
+        def attached(one: Model) -> Subject:
+            return run.stack.enter_context(attach(one, subject.data, seed=seed, device=device, batch_size=batch_size))
+
+        other = attached(theirs)
         first, second = Version(subject, ours.origin.name), Version(other, theirs.origin.name)
         if first.name == second.name or not (first.name and second.name):
             first, second = Version(subject, "the first model"), Version(other, "the second model")
@@ -55,10 +62,23 @@ def diff(
         subject.notes.extend(f"{second.name}: {note}" for note in other.notes if note not in subject.notes)
         found = disagreements(subject, other, budget, seeds)
         suite = replace(run.stamp(suite_of(other, found), own), accuracy=other.evaluation.accuracy)
-        result = run.stamp(compared(first, second, suite, max_disagree))
+        result = run.stamp(compared(first, second, suite, max_disagree, partial(_exact, attached, subject.notes)))
         if run.out:
             run.out.write(result.to_dict(), diff_arrays(subject, other, found, result.to_dict(), run.out.path))
         return result
+
+
+def _exact(attached: Callable[[Model], Subject], notes: list[str], version: Version) -> Version:
+    """The version with 8-bit sums that cannot overflow. Only a quantized ONNX file has any that can."""
+    model = version.subject.network.model
+    if not (isinstance(file := model.module, Session) and version.quantized):
+        return version
+    try:
+        module = Session(file.content, file.why, exact=True)
+    except Exception as error:  # onnxruntime has many of its own
+        notes.append(f"Whether the 8-bit sums of {version.name} overflow was not tested: {brief(error)}")
+        return version
+    return replace(version, subject=attached(replace(model, module=module)))
 
 
 def _fed_like(model: Model, other: Model) -> Model:

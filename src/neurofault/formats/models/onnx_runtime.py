@@ -16,7 +16,7 @@ from neurofault.base.errors import require
 from neurofault.formats.models import onnx_steps, onnx_tensors
 
 
-def _start(model: str | bytes, alone: bool = False) -> Any:
+def _start(model: str | bytes, alone: bool = False, exact: bool = False) -> Any:
     """`alone` is for one of hundreds of sessions, which must neither keep memory nor spin while they wait."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     onnxruntime = require("onnxruntime", "onnx")
@@ -25,17 +25,18 @@ def _start(model: str | bytes, alone: bool = False) -> Any:
     options.intra_op_num_threads = 1 if alone else torch.get_num_threads()
     options.enable_cpu_mem_arena = not alone
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # torch needs the cores in between
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 class Session(Foreign):
-    """A file that onnxruntime runs. `content` is its model with the weights."""
+    """A file that onnxruntime runs. `content` is its model with the weights. If `exact`, no 8-bit sum overflows."""
 
     runtime, channels = "onnxruntime", 1
 
-    def __init__(self, content: bytes, why: str) -> None:
+    def __init__(self, content: bytes, why: str, exact: bool = False) -> None:
         super().__init__()
-        self.content, self.why, self.session = content, why, _start(content)
+        self.content, self.why, self.exact, self.session = content, why, exact, _start(content, exact=exact)
         graph = require("onnx", "onnx").ModelProto.FromString(content).graph
         self.inputs, self.results = self.session.get_inputs(), [one.name for one in self.session.get_outputs()]
         types = {one.name: one.type.tensor_type.elem_type for one in graph.input}
@@ -45,7 +46,7 @@ class Session(Foreign):
         self.ends_in_softmax = last[-1:] in (["Softmax"], ["QLinearSoftmax"]) and "quantized" in why
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self.content, self.why)
+        return Session, (self.content, self.why, self.exact)
 
     def _fed(self, x: Tensor) -> Tensor:
         return (x if self.dtype and self.dtype.is_floating_point else x.round()).to(self.dtype).contiguous()
@@ -56,7 +57,7 @@ class Session(Foreign):
 
     def walker(self, predict: Callable[[dict[str, Tensor]], Tensor]) -> Stepwise:
         proto, copies = require("onnx", "onnx").ModelProto.FromString(self.content), (self.shape or [1])[0] or 1
-        nodes, rounding = onnx_steps.nodes_of(proto, partial(_start, alone=True))
+        nodes, rounding = onnx_steps.nodes_of(proto, partial(_start, alone=True, exact=self.exact))
 
         def finish(values: dict[str, Tensor]) -> Tensor:
             return predict({name: values[name].reshape(copies, -1)[:1] for name in self.results})
