@@ -18,9 +18,9 @@ def overflow(usual: Measured, exact: Measured) -> Layer | None:
         return None
     evidence = (
         "On this processor, onnxruntime's sums of 8-bit products overflow. With its session option "
-        f"session.x64quantprecision=1, {1 - after / before:.0%} of the difference in the outputs goes, and "
-        f"{exact[0].sum():,} inputs are answered differently instead of {usual[0].sum():,}. Set that option, or "
-        "quantize again with activation_type and weight_type both QUInt8, or with reduce_range=True. Arm processors, "
-        "and x86 ones with VNNI, do not overflow."
+        f"session.x64quantprecision=1, {1 - after / before:.0%} of the difference in the outputs goes, and the number "
+        f"of different answers is {exact[0].sum():,} instead of {usual[0].sum():,}. Set that option, or quantize again "
+        "with activation_type and weight_type both QUInt8, or with reduce_range=True. Arm processors, and x86 ones "
+        "with VNNI, do not overflow."
     )
     return Layer(NAME, NAME, 1 - after / before, 0, 0, "overflow", evidence)
