@@ -1,6 +1,7 @@
 import errno
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -22,6 +23,14 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"
 
 def kept():
     return sum("accuracy" not in file.name for file in Path("run/.shards").glob("*.npz"))
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """As in a terminal. Tests that a script starts in the background would ignore SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture
