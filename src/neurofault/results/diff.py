@@ -11,7 +11,7 @@ from neurofault.base.result import Json, Result, Summary
 from neurofault.base.statistics import sign_test
 from neurofault.core import TextSpace
 from neurofault.differences.blame import Layer, blame
-from neurofault.differences.overflow import overflow
+from neurofault.differences.overflow import Measured, overflow
 from neurofault.differences.versions import Version
 from neurofault.gate.conditions import LISTED, Condition, max_disagree
 from neurofault.results.suite import Suite
@@ -54,7 +54,7 @@ class Diff(Result):
         return Summary(self.verdict, self.layers, "share of the difference", shares, opening="")
 
 
-def measured(first: Version, second: Version) -> tuple[np.ndarray, np.ndarray]:
+def measured(first: Version, second: Version) -> Measured:
     """For each row, whether the answers differ, and how much probability moves between the two."""
     ours, theirs = (one.subject.evaluation for one in (first, second))
     if (tolerance := first.subject.network.model.tolerance) is not None:
@@ -90,15 +90,18 @@ def _of_one_length(version: Version, gaps: np.ndarray) -> np.ndarray:
     return order[lengths == np.bincount(lengths, gaps[order] + 1e-12).argmax()]
 
 
-def _blamed(first: Version, second: Version, exact: Exact) -> tuple[list[Json], list[Json], list[str], list[str]]:
+def _blamed(
+    first: Version, second: Version, usual: Measured, exact: Exact
+) -> tuple[list[Json], list[Json], list[str], list[str]]:
     """The layers to blame, all layers, the nodes to exclude, and the same in words."""
-    usual, general = measured(first, second), None
-    if _matters(first, second, *usual):
+    gaps, general = usual[1], None
+    if matters := _matters(first, second, *usual):
         twins = exact(first), exact(second)
-        if general := overflow(usual, measured(*twins)):
+        left = measured(*twins)
+        if general := overflow(usual, left):
             first, second = twins
-    differ, gaps = measured(first, second)
-    matters, swapped = _matters(first, second, differ, gaps), first.quantized and not second.quantized
+            gaps, matters = left[1], _matters(first, second, *left)
+    swapped = first.quantized and not second.quantized
     host, guest = (second, first) if swapped else (first, second)  # the host computes best in floating point
     order = _of_one_length(host, gaps)
     host, guest = (replace(one, first=order[0]) if len(order) < len(gaps) else one for one in (host, guest))
@@ -115,14 +118,14 @@ def _blamed(first: Version, second: Version, exact: Exact) -> tuple[list[Json], 
 
 
 def compared(first: Version, second: Version, suite: Suite, most: float | None, exact: Exact) -> Diff:
-    differ = measured(first, second)[0]
+    differ, gaps = measured(first, second)
     rows, accuracies = len(differ), [one.subject.evaluation.accuracy for one in (first, second)]
     lines = [
         f"On {rows:,} inputs, accuracy is {accuracies[0]:.2%} for {first.name} and {accuracies[1]:.2%} for "
         f"{second.name}. They answer {differ.sum():,} of them differently ({differ.mean():.2%})."
     ]
     try:
-        layers, profile, nodes, words = _blamed(first, second, exact)
+        layers, profile, nodes, words = _blamed(first, second, (differ, gaps), exact)
     except InputError as error:
         layers, profile, nodes, words = [], [], [], [f"Their layers were not compared, since {str(error).rstrip('.')}."]
     lines += words
