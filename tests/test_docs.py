@@ -99,6 +99,19 @@ def test_the_page_on_a_model_that_does_not_learn(tmp_path, monkeypatch, capsys):
     assert summary in capsys.readouterr().out
 
 
+def test_the_page_on_a_fine_tuned_model(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("demo").mkdir()
+    np.savez("demo/digits.npz", x=digits()[0][:600], y=digits()[1][:600])
+    follow("docs/fine-tuning.md")
+    del sys.modules["project"]
+    printed = capsys.readouterr().out
+    assert "The module came in training mode" in printed
+    for _, shown in blocks("docs/fine-tuning.md", "text"):
+        assert shown.strip() in printed
+
+
 def test_the_page_on_the_gate(project):
     follow("docs/ci.md")
     assert Path("check.md").read_text().startswith("### neurofault check: passed")

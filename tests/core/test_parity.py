@@ -71,11 +71,6 @@ def test_slight_randomness_is_not_blamed_on_the_batch():
     assert not any("--batch-size" in note for note in found)
 
 
-def test_a_model_that_fails_on_one_row_is_noted():
-    (note,) = notes(through(torch.squeeze, lambda out: out.flatten(1)))
-    assert "batch of shape (1, 6)" in note
-
-
 def test_an_eval_that_does_more_than_set_the_mode_is_a_difference_and_is_undone():
     class Merging(nn.Linear):
         def train(self, mode=True):
@@ -107,8 +102,8 @@ class Foreign(nn.Module):
     ("change", "words"),
     [
         (lambda p: p + 0.01, "fakeruntime by up to 0.01, "),
-        (lambda p: p + 0.01 * (len(p) == 1), "when 1 of your rows"),
-        (lambda p: -p, "class differs in 13 of 13"),
+        (lambda p: p + 0.01 * (len(p) == 2), "when 2 of your rows"),
+        (lambda p: -p, "class differs in 15 of 15"),
         (lambda p: p * torch.nan, "finite"),
         (lambda p: p[:, :3], "shapes"),
         (lambda p: 1 / 0, "fakeruntime could not be made (division by zero)"),

@@ -68,8 +68,10 @@ def saved(module):
 def test_a_sound_model_gets_no_finding(norm):
     result = nf.diagnose(sound(norm), TEST, train=TRAIN)
     assert result.findings == ()
-    assert [cause for cause, why in result.not_tested.items() if "--fit" not in why] == ([] if norm else ["batch-norm"])
-    assert len(result.tested) + len(result.not_tested) == 25
+    untested = {cause for cause, why in result.not_tested.items() if "--fit" not in why}
+    assert untested == {"tokenizer", "target-scale"} | (set() if norm else {"batch-norm"})
+    assert "tokenizer" not in repr(result)
+    assert len(result.tested) + len(result.not_tested) == 27
     assert "Nothing found" in repr(result)
 
 

@@ -33,15 +33,15 @@ def causes(result):
     return [finding.cause for finding in result.findings]
 
 
-def with_random_head():
+def with_scrambled_head():
     module = small()
-    module.out.reset_parameters()
+    module.out.weight.data = module.out.weight.data[:, torch.randperm(24)]
     return module
 
 
-def test_a_head_that_was_never_loaded_is_unexplained_in_the_first_lines_of_every_output(tmp_path, monkeypatch, capsys):
+def test_a_scrambled_head_is_unexplained_in_the_first_lines_of_every_output(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    torch.save(with_random_head(), "model.pt")
+    torch.save(with_scrambled_head(), "model.pt")
     np.savez("data.npz", x=X, y=Y)
     outputs = ["--out", "run", "--junit", "j.xml", "--markdown", "m.md"]
     assert main(["check", "model.pt", "data.npz", "--trust", "--seeds", "2", *outputs]) == 0

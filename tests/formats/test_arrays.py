@@ -20,7 +20,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from neurofault.core.errors import InputError
 from neurofault.io.data import downloads
-from neurofault.io.data.load import as_data, load_data, load_suite
+from neurofault.io.data.load import as_data, load_data
+from neurofault.io.data.suites import load_suite
 
 X = np.random.default_rng(0).integers(256, size=(6, 4, 5), dtype=np.uint8)
 Y = np.array([2, 0, 1, 1, 0, 2], np.uint8)

@@ -52,8 +52,11 @@ def test_a_file_in_16_bits_gets_its_input_in_the_32_that_it_declares(tmp_path):
     assert inspected(path, 2 * X + 4999).accuracy == 1
 
 
-def test_a_quantized_file_of_two_inputs_names_them(tmp_path):
+def test_a_quantized_file_of_two_inputs_answers_as_in_onnxruntime(tmp_path):
     onnx.save(network(helper.make_node("Add", ["x", "shift"], ["start"])), tmp_path / "model.onnx")
     quantize_dynamic(tmp_path / "model.onnx", tmp_path / "small.onnx")
-    with pytest.raises(nf.InputError, match="only for one input, and it has 2: x, shift"):
-        nf.load_model(tmp_path / "small.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "small.onnx")
+    draw = np.random.default_rng(0)
+    inputs = {one.name: draw.random((30, one.shape[1]), "f") for one in session.get_inputs()}
+    expected = session.run(None, inputs)[0].argmax(1)
+    assert nf.inspect(tmp_path / "small.onnx", nf.Data(inputs, expected)).score == 1

@@ -151,15 +151,19 @@ def test_a_module_from_python_has_the_task_and_the_names_of_its_configuration():
     assert "each given or not" in nf.inspect(bare, nf.Data(TEXTS, np.eye(3)[answers])).output
 
 
-def test_a_module_that_takes_no_input_ids_is_told_so():
-    model = nf.Model(nn.Embedding(30, 3), tokenizer=nf.load_model(saved()).tokenizer)
-    with pytest.raises(nf.InputError, match="keyword input_ids"):
+def test_a_module_whose_inputs_no_tokenizer_gives_is_told_so():
+    class Masked(nn.Module):
+        def forward(self, mask):
+            return mask
+
+    model = nf.Model(Masked(), tokenizer=nf.load_model(saved()).tokenizer)
+    with pytest.raises(nf.InputError, match="takes the inputs mask, and a tokenizer gives"):
         nf.inspect(model, nf.Data(TEXTS, np.arange(22) % 3))
 
 
-def test_an_adapter_is_told_to_merge():
+def test_an_adapter_must_name_its_base():
     Path("adapter_config.json").write_text("{}")
-    with pytest.raises(nf.InputError, match="merge_and_unload"):
+    with pytest.raises(nf.InputError, match="base_model_name_or_path"):
         nf.load_model(".")
 
 

@@ -173,7 +173,7 @@ def test_a_findings_call_keeps_the_options_that_the_model_had():
     module.register_forward_pre_hook(lambda _, x: x[0] * 0.3 + 0.5)
     model, data = nf.Model(module, mean=0.5, std=0.3), nf.Data(data.x.swapaxes(1, 2), data.y)
     (finding,) = nf.diagnose(model, data, cause="preprocessing").findings
-    cured = eval(finding.step.call.replace("nf.check", "nf.inspect"), {"nf": nf, "model": model, "data": data})
+    cured = eval(finding.step.call.replace("nf.check", "nf.inspect"), {"nf": nf, "module": module, "data": data})
     assert cured.accuracy == nf.inspect(small(), unseen(300)).accuracy
 
 

@@ -112,7 +112,7 @@ def test_results_give_frames_and_figures(checked):
     assert result.to_frame()["score"].tolist() == [neuron.score for neuron in result.localize.neurons]
     assert [bar.get_width() for bar in result.figure().axes[0].patches] == result.to_frame()["score"].tolist()
     figures = result.figures()
-    assert set(figures) == {"accuracy", "confusion", "layers", "curve", "tsne"}
+    assert set(figures) == {"accuracy", "confusion", "layers", "reliability", "curve", "tsne"}
     assert sum(bar.get_width() for bar in figures["layers"].axes[0].patches) == 10
     assert figures["curve"].axes[0].lines[0].get_ydata()[-1] == result.generate.broken / result.generate.seeds
 

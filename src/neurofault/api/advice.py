@@ -37,7 +37,7 @@ class Advice:
 
 def step_of(subject: Subject, purpose: str, verb: str, **options: str) -> Step:
     """A command on the user's model and data, with these options of its own."""
-    command = Command.on(verb, subject.network.model.source, subject.data.source)
+    command = Command.on(verb, subject.network.model, subject.data.source)
     out = _name_for_repaired_model(subject, 0) if verb == "repair" else None
     return Step(purpose, replace(command, options=options, out=out))
 
@@ -64,7 +64,7 @@ def _step_after(subject: Subject, finding: Finding, train: Data | None, earlier_
     has_train_file = train is not None and train.source.name != DataSource.name
     with_train = {"train": train.source.name} if train and has_train_file else {}
     if finding.cure.options:
-        purpose = "Feed the model with these options, here and wherever you use it."
+        purpose = f"Feed the model with these options, here and wherever you use it. {finding.advice}".strip()
         return step_of(subject, purpose, "check", **with_train)
     method = CAUSES[finding.cause].repair
     if finding.advice:

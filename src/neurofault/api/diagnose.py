@@ -17,6 +17,7 @@ from neurofault.diagnosis.examination import FULL, Background, Effort
 from neurofault.diagnosis.localizers.methods import Refit
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.diagnosis.training.pytorch.program import Fit
+from neurofault.io.models.load import as_model
 from neurofault.report import page
 
 RANKED_NEURONS = 10
@@ -81,6 +82,7 @@ def diagnose(
     # A search for triggers that the user asks for by name is never too long.
     allowance = Effort(effort * FULL, triggers=math.inf if named else None, fit_seconds=fit_seconds, left_out=skipped)
 
+    model = as_model(model, strict=False)
     with opened(model, data, RunOptions(seed, device, batch_size, out, force), may_be_broken=True) as run:
         run.leave_out_trained_on()
         train_data = open_training_data(train, run.subject.network.model)

@@ -12,7 +12,7 @@ from neurofault.api.run import DataLike, File, ModelLike, RunOptions, open_data,
 from neurofault.api.run_files import RunFiles, Work, predictions, run_files
 from neurofault.core import Command, DataSource, Model, Need, Step, Subject
 from neurofault.core.errors import InputError, listing
-from neurofault.core.options import at_least, share
+from neurofault.core.options import OF_TARGETS, at_least, share
 from neurofault.core.result import Json, Result, Summary
 from neurofault.diagnosis.differences.answers import AnswerGaps, answer_gaps
 from neurofault.diagnosis.differences.comparison import Exact, compare_layers
@@ -20,6 +20,7 @@ from neurofault.diagnosis.differences.disagreements import disagreements
 from neurofault.diagnosis.differences.overflow import without_overflow
 from neurofault.diagnosis.differences.pairing import paired, require_alike
 from neurofault.diagnosis.differences.splicing import LayerShare
+from neurofault.diagnosis.differences.swaps import swapped_inputs
 from neurofault.diagnosis.differences.versions import Version
 from neurofault.io.fitting.attach import attach
 from neurofault.io.fitting.sharing import two_transformers
@@ -28,7 +29,8 @@ from neurofault.io.models.onnx.reader import as_its_users_run
 from neurofault.report.gate.conditions import LISTED, Condition, max_disagree
 from neurofault.search.record import SearchRecord
 
-FEEDING_OPTIONS = ("bounds", "mean", "std", "tolerance", "channels", "transpose", "invert")  # that `replay` needs too
+# `replay` needs these too.
+FEEDING_OPTIONS = ("bounds", "mean", "std", "tolerance", "channels", "transpose", "invert", *OF_TARGETS)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -90,9 +92,7 @@ def diff(
     """
     share("max_disagree", max_disagree)
     at_least("seeds", seeds, 1)
-    first_model = as_its_users_run(as_model(model))
-    second_model = as_its_users_run(as_model(against))
-    first_model, second_model = paired(first_model, second_model)
+    first_model, second_model = map(as_its_users_run, paired(as_model(model), as_model(against)))
     data = two_transformers(first_model, second_model, open_data(data))
 
     with opened(first_model, data, RunOptions(seed, device, batch_size, out, force)) as run:
@@ -152,6 +152,7 @@ def _evaluate(version: Version) -> None:
 def _compared(first: Version, second: Version, suite: Suite, most_disagree: float | None, exact: Exact) -> Diff:
     answers = answer_gaps(first, second)
     verdict = [_about_answers(first, second, answers), *_about_missing_classes(first.subject)]
+    verdict += swapped_inputs(first, second, answers)
     layers = compare_layers(first, second, answers, exact)
     verdict += layers.sentences
     verdict.append(_about_search(suite, second))

@@ -11,13 +11,13 @@ from neurofault.api.run import Run
 from neurofault.core import Finding, Subject
 from neurofault.core.errors import InputError
 from neurofault.core.options import names_in
-from neurofault.core.result import Json, Result
+from neurofault.core.result import Json, Result, Summary
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES
 from neurofault.diagnosis.examination import Background, Effort, Examination, diagnose
 from neurofault.diagnosis.localizers import suspect
 from neurofault.diagnosis.localizers.methods import LocalizerMethod, Refit
-from neurofault.diagnosis.localizers.ranking import Focus, Ranking
+from neurofault.diagnosis.localizers.ranking import Focus, Neuron, Ranking
 from neurofault.diagnosis.training.pytorch.program import Fit, Named, fit_named
 from neurofault.io.models.keras.wrapped import Wrapped
 from neurofault.runtime.foreign import Foreign
@@ -72,10 +72,13 @@ class Findings(Result):
             "next_command": self.next_command,
         }
 
-    def _sentences(self) -> list[str]:
+    def _summary_in_python(self) -> Summary:
+        return replace(self.summary(), sentences=self._sentences(in_python=True))
+
+    def _sentences(self, in_python: bool = False) -> list[str]:
         """The verdict opens with the score, and then says whether that is unexplained. The findings follow."""
         opening = 2 if self.unexplained else 1
-        return [*self.verdict[1:opening], *_finding_lines(self.findings), *self.verdict[opening:]]
+        return [*self.verdict[1:opening], *_finding_lines(self.findings, in_python), *self.verdict[opening:]]
 
 
 def common_fields(subject: Subject, examination: Examination) -> Json:
@@ -93,17 +96,21 @@ def common_fields(subject: Subject, examination: Examination) -> Json:
     }
 
 
-def _finding_lines(findings: Sequence[Finding]) -> list[str]:
+def _finding_lines(findings: Sequence[Finding], in_python: bool) -> list[str]:
     """Each finding, and under it what to do."""
     lines = []
     for number, finding in enumerate(findings, 1):
         lines.append(f"{number}. {finding.summary} {finding.evidence}")
-        lines.append(f"   {_what_to_do(finding)}")
+        lines.append(f"   {_what_to_do(finding, in_python)}")
+        if finding.cure.options and finding.advice:
+            lines.append(f"   {finding.advice}")
     return lines
 
 
-def _what_to_do(finding: Finding) -> str:
+def _what_to_do(finding: Finding, in_python: bool) -> str:
     assert finding.step is not None
+    if in_python and (finding.step.action.verb == "repair" or finding.cure.options):
+        return f"Run: {finding.step.call}"
     if finding.step.action.verb == "repair":
         return f"Run: {finding.command}"
     if "flags" in finding.details:
@@ -178,6 +185,11 @@ def _ranking_to_show(rankings: list[Ranking], examination: Examination) -> Ranki
     for ranking in reversed(rankings):
         if ranking.suspect and (ranking.suspect.layer, ranking.suspect.index) in blamed:
             return ranking
+    if blamed:  # for its weights, and not for its rank
+        ranked = {(neuron.layer, neuron.index): neuron for neuron in rankings[-1].neurons}
+        first = ranked.pop(blamed[0], None) or Neuron(*blamed[0], 0.0, "its weights are far larger than its layer's")
+        verdict = f"{first.title} is blamed: {first.evidence}."
+        return replace(rankings[-1], neurons=(first, *ranked.values()), suspect=first, verdict=verdict)
     if rankings[0].suspect:
         reason = examination.not_tested.get("neuron", "no refit explains the mistakes better than another cause does")
         return replace(rankings[0], suspect=None, verdict=f"No neuron is blamed: {reason}.")

@@ -9,7 +9,7 @@ from neurofault.api.run import DataLike, ModelLike, RunOptions, open_data, opene
 from neurofault.core import Subject
 from neurofault.core.options import share
 from neurofault.core.result import Json, Result, Summary
-from neurofault.io.data.load import load_suite
+from neurofault.io.data.suites import load_suite
 from neurofault.io.models.load import as_model
 from neurofault.report.gate import conditions
 from neurofault.report.gate.conditions import LISTED, Condition

@@ -13,6 +13,7 @@ import numpy as np
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
+from neurofault.api import own_score
 from neurofault.core import Budget, Data, Model, Subject
 from neurofault.core.errors import InputError
 from neurofault.core.escapes import visible
@@ -135,6 +136,7 @@ class Run:
 
     def stamp(self, result: R) -> R:
         """Adds what every result has: the score, the notes, the settings and the time. The notes are logged too."""
+        self.subject.notes.extend(own_score.notes(self.subject))
         result = self.stamp_part(result, self.settings, self.started)
         for note in result.notes:
             log.warning("%s", visible(note))

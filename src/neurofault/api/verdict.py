@@ -22,7 +22,7 @@ def verdict(subject: Subject, examination: Examination, background: Background) 
     if not examination.shortfall:
         lines += _ruled_out(examination)
     lines += examination.caveats.values()
-    lines += _not_tested(examination)
+    lines += _not_tested(subject, examination)
     if not examination.shortfall and not examination.findings:
         lines += _miscalibration(subject)
     return lines + breakdown_lines(subject)
@@ -81,10 +81,12 @@ def _ruled_out(examination: Examination) -> list[str]:
     return [f"{opening}: {', '.join(names)}."] if names else []
 
 
-def _not_tested(examination: Examination) -> list[str]:
+def _not_tested(subject: Subject, examination: Examination) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in examination.not_tested.items():
-        by_reason.setdefault(reason, []).append(name)
+        only_for = CAUSES[name].only_for
+        if only_for is None or subject.network.offers(only_for):
+            by_reason.setdefault(reason, []).append(name)
     clauses = [f"{', '.join(_in_words(names, examination))} ({reason})" for reason, names in by_reason.items()]
     return [f"Not tested: {'; '.join(clauses)}."] if clauses else []
 

@@ -22,7 +22,8 @@ DATA_OPTIONS = (
 )  # fmt: skip
 MODEL_OPTIONS = (
     "weights", "weights_key", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape",
-    "channels", "transpose", "invert", "columns", "transformer", "multi_label", "task", "pooling",
+    "channels", "transpose", "invert", "columns", "transformer", "multi_label", "task", "pooling", "tokenizer",
+    "swap_inputs", "target_mean", "target_std", "target_transform",
 )  # fmt: skip
 
 
@@ -86,7 +87,7 @@ def running(parser: Parser) -> None:
 
 
 def model(parser: Parser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model file, file.py:name, a Hugging Face folder, or hf:name")
+    parser.add_argument("model", metavar="MODEL", help="a model file, file.py:name, a folder, hf:name or timm:name")
     group = parser.add_argument_group("the model")
     group.add_argument(
         "--weights", metavar="FILE", help="for file.py:name or Keras JSON: a state dict, safetensors, shards or H5"
@@ -103,6 +104,9 @@ def model(parser: Parser) -> None:
         "--output", type=unescaped_name, metavar="KEY", help="which of several outputs is the prediction"
     )
     group.add_argument("--tolerance", type=number, help="regression: an error above this is a failure")
+    group.add_argument("--target-mean", type=listed(number), metavar="MEAN", help="added to a regression's outputs")
+    group.add_argument("--target-std", type=listed(number), metavar="STD", help="multiplies them, before --target-mean")
+    group.add_argument("--target-transform", metavar="NAME", help="log or log1p, if it was trained on such targets")
     group.add_argument(
         "--input-shape", type=listed(int), metavar="SHAPE", help="of one input, such as 3,224,224; or the most tokens"
     )
@@ -111,6 +115,8 @@ def model(parser: Parser) -> None:
     group.add_argument("--invert", action=argparse.BooleanOptionalAction, help="turn light to dark in images")
     group.add_argument("--columns", type=listed(str), metavar="NAMES", help="a table's columns, in the model's order")
     group.add_argument("--transformer", metavar="FILE", help="a fitted scikit-learn transformer for a table; a pickle")
+    group.add_argument("--tokenizer", metavar="NAME", help="of a text model: a folder, or a name on the hub (its own)")
+    group.add_argument("--swap-inputs", type=listed(str), metavar="A,B", help="two inputs that have changed places")
     group.add_argument("--multi-label", action="store_true", help="each output is a label of its own (by the labels)")
     group.add_argument("--task", help=f"{', '.join(reversed(TASKS))} (as the model and the labels show)")
     group.add_argument("--pooling", metavar="HOW", help=f"makes one embedding of a row's tokens: {', '.join(POOLINGS)}")

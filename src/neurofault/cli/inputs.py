@@ -8,7 +8,7 @@ from neurofault.cli.flags import Arguments
 from neurofault.core import sourced
 from neurofault.core.errors import InputError
 from neurofault.core.options import as_typed
-from neurofault.io.data.load import load_suite
+from neurofault.io.data.suites import load_suite
 
 OF_DATA_ALONE = ("split", "limit", "labels")  # no other data set is read with these
 
@@ -21,7 +21,7 @@ def load(command: str, arguments: Arguments) -> tuple[nf.Model, nf.Data | None]:
     model_flags = flags.taken(arguments, flags.MODEL_OPTIONS)
     data_flags = flags.taken(arguments, flags.DATA_OPTIONS)
     model_name = arguments.pop("model")
-    model = nf.load_model(model_name, **model_flags)
+    model = nf.load_model(model_name, strict=command != "diagnose", **model_flags)
 
     data = None
     if "data" in arguments:

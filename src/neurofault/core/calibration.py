@@ -30,6 +30,18 @@ class Calibration:
         return cls(_ece(confidence, passed), float(TEMPERATURES[best]), errors[best])
 
 
+def reliability(evaluation: Evaluation) -> np.ndarray:
+    """(bins that have rows, 3): their mean confidence, their accuracy, and their number of rows."""
+    bins = _bins(evaluation.confidence)
+    sizes = np.bincount(bins)
+    sums = np.c_[np.bincount(bins, evaluation.confidence), np.bincount(bins, evaluation.passed)]
+    return np.c_[sums / sizes[:, None].clip(1), sizes][sizes > 0]
+
+
+def _bins(confidence: np.ndarray) -> np.ndarray:
+    return np.minimum(confidence * BINS, BINS - 1).astype(int)
+
+
 def _leads(evaluation: Evaluation, class_count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's logits less its highest, and the number of classes that each column stands for.
 
@@ -47,5 +59,4 @@ def _leads(evaluation: Evaluation, class_count: int) -> tuple[np.ndarray, np.nda
 
 
 def _ece(confidence: np.ndarray, passed: np.ndarray) -> float:
-    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
-    return float(abs(np.bincount(bins, confidence - passed)).sum() / len(passed))
+    return float(abs(np.bincount(_bins(confidence), confidence - passed)).sum() / len(passed))

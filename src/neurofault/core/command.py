@@ -2,10 +2,19 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 
+import numpy as np
+
+from neurofault.core.model import Model
 from neurofault.core.options import OF_DATA, Options, as_typed, flag
-from neurofault.core.sources import DataSource, ModelSource
+from neurofault.core.sources import DataSource
+
+
+class Variable(str):
+    """An object that has no literal. In a call, it stands as the name of the user's variable."""
+
+    __repr__ = str.__str__
 
 
 @dataclass(frozen=True)
@@ -22,15 +31,16 @@ class Command:
     feeding: Options = field(default_factory=dict)
     options: Mapping[str, str] = field(default_factory=dict)
     out: str | None = None
+    kept: Options | None = None  # the options of a module that was given in Python, and of no other model
     python_inputs: tuple[str, str] | None = None  # the variables of the call, where they are not `model` and `data`
 
     @classmethod
-    def on(cls, verb: str, model: ModelSource, data: DataSource) -> "Command":
+    def on(cls, verb: str, model: Model, data: DataSource) -> "Command":
         """A model or data that came from no file is written as a placeholder."""
-        named = bool(model.name) and data.name != DataSource.name
-        return cls(
-            verb, model.name or "MODEL", DataSource(data.name if named else "DATA", (), data.flags, data.options)
-        )
+        name = model.source.name
+        named = bool(name) and data.name != DataSource.name and "transform" not in data.options
+        source = replace(data, name=data.name if named else "DATA", files=())
+        return cls(verb, name or "MODEL", source, kept=None if name else _options_of(model))
 
     def for_shell(self) -> str:
         words = ["neurofault", self.verb, self.model, self.data.name, *self.data.flags, *as_typed(self.feeding)]
@@ -49,11 +59,32 @@ class Command:
 
     def _model_in_python(self) -> str:
         changed = {name: value for name, value in self.feeding.items() if name not in OF_DATA}
-        return f"nf.load_model(model, {_keywords(changed)})" if changed else "model"
+        if not changed:
+            return "model"
+        if self.kept is None or "tokenizer" in changed:
+            return f"nf.load_model(model, {_keywords(changed)})"
+        return f"nf.Model(module, {_keywords({**self.kept, **changed})})"
 
     def _data_in_python(self) -> str:
         changed = {name: value for name, value in self.feeding.items() if name in OF_DATA}
-        return f"nf.load_data(path, {_keywords({**self.data.options, **changed})})" if changed else "data"
+        if not changed:
+            return "data"
+        if not self.data.is_path:
+            return f"nf.load_data(data, {_keywords(changed)})"
+        return f"nf.load_data(path, {_keywords({**self.data.options, **changed})})"
+
+
+def _options_of(model: Model) -> Options:
+    """Those that differ from their defaults."""
+    options = {}
+    for item in fields(model):
+        value = getattr(model, item.name)
+        if not (item.kw_only and item.repr) or value is None:
+            continue
+        literal = Variable(item.name) if item.name in ("tokenizer", "transformer") else np.asarray(value).tolist()
+        if literal != item.default:
+            options[item.name] = literal
+    return options
 
 
 def _keywords(options: Options) -> str:

@@ -17,11 +17,13 @@ from neurofault.core.columns import Columns, from_frame
 from neurofault.core.errors import InputError, brief
 from neurofault.core.frames import TableCells
 from neurofault.core.guess import Guess
+from neurofault.core.other_reading import OtherReading
 from neurofault.core.sources import DataSource
 from neurofault.core.strings import compact
 
 if TYPE_CHECKING:
     from neurofault.core.model import Model
+    from neurofault.core.normalisation import Normalisation
 
 NO_GROUP = "(empty)"
 MOST_GROUP_VALUES = 20  # a column of groups with more distinct numbers than this is cut into ranges
@@ -49,6 +51,10 @@ class Files(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A text that changes whenever a file does. No file is decoded for it."""
+
+    def other_readings(self, places: np.ndarray) -> list[OtherReading]:
+        """Of some of these rows, where common loaders would decode the files in another way."""
+        return []
 
     def stored_sizes(self, rows: np.ndarray) -> np.ndarray | None:
         """(rows, 2): the width and the height of image files, before any resizing."""
@@ -80,6 +86,9 @@ class Data:
     # The rest is set by the readers.
     source = DataSource()
     guesses: tuple[Guess, ...] = ()
+    normalisation: Normalisation | None = None  # of images, once it has been looked for
+    files: Sequence[Path] = ()  # each row's own, where `x` has been made from them
+    other_readings: tuple[OtherReading, ...] = ()
     # These describe a table.
     columns: Columns | None = None
     cells: TableCells | None = None  # the cells as they were given, until the table is fitted to a transformer
@@ -179,7 +188,7 @@ class Data:
     @property
     def paths(self) -> Sequence[Path]:
         """Each row's own file, if it has one."""
-        return self.x.paths if isinstance(self.x, Files) else ()
+        return self.x.paths if isinstance(self.x, Files) and self.x.paths else self.files
 
     def __len__(self) -> int:
         return len(self.y)
@@ -196,9 +205,16 @@ def holds_text(data: Data) -> bool:
     return data.x.dtype == object and data.kind in (None, "text") and data.x.shape[1:] in ((), (2,))
 
 
-def _bulk(values: np.ndarray | Files) -> float:
-    """How large an input is. Among several, the largest is the main one, and files are larger than any array."""
-    return np.inf if isinstance(values, Files) else values.size
+def _bulk(values: np.ndarray | Files) -> tuple[bool, float]:
+    """Among several inputs, the main one is the largest that holds no codes. Files are larger than any array."""
+    if isinstance(values, Files):
+        return True, np.inf
+    return values.ndim > 1 and values.size > 0 and not may_be_codes(values), values.size
+
+
+def may_be_codes(values: np.ndarray | Files) -> bool:
+    """Whether it has a row of whole numbers for each input, as categories and tokens do. Pixels come as bytes."""
+    return values.dtype.kind in "iub" and values.dtype != np.uint8 and len(values.shape) <= 2
 
 
 def _headings(frame: Any) -> tuple[str, ...]:

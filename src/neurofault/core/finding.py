@@ -70,6 +70,11 @@ class Finding:
         return self.effect.after if self.effect else None
 
     @property
+    def explains_all(self) -> bool:
+        """Whether the model cannot work at all while this stands."""
+        return self.spoils_weights and self.accounts_for >= 1
+
+    @property
     def command(self) -> str:
         return self.step.command if self.step else ""
 

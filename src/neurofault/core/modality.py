@@ -216,6 +216,10 @@ class Modality(ABC):
         """The options that would put right the common ways to feed such data wrongly, the likeliest first."""
         return []
 
+    def swaps(self, network: Network) -> list[Options]:
+        """The options that exchange two of the module's inputs, where it has several of one shape."""
+        return []
+
     def by_channel(self, network: Network, x: Tensor) -> Tensor:
         """(values, channels): the model's inputs before the mean and standard deviation."""
         raise NotImplementedError
@@ -244,6 +248,12 @@ class Modality(ABC):
     def traced_rows(self, subject: Subject, order: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         """Of the rows in this order, those on which `diff` can compare layers. `gaps` is how much each differs."""
         return order
+
+    # A shift in the data.
+
+    def imitations(self, space: Space, x: Tensor, like: Tensor) -> Iterable[tuple[str, Tensor]]:
+        """The inputs `x`, changed in ways that make them look like the others. Each comes with what was done."""
+        return ()
 
     # Shortcuts and backdoors.
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from neurofault.core.errors import InputError, brief, choose
 from neurofault.core.guess import Guess
 from neurofault.core.imports import Imports
-from neurofault.core.options import POOLINGS, at_least
+from neurofault.core.options import OF_TARGETS, POOLINGS, TARGET_TRANSFORMS, at_least
 from neurofault.core.sources import ModelSource, Preprocessor
 
 Weights = Mapping[str, Tensor]  # by the names of `named_parameters()` and `named_buffers()`
@@ -29,12 +29,15 @@ class Model:
     classes: names of the outputs, in order.
     output: which position or key holds the prediction, when the module returns several things.
     tolerance: makes the task regression. An error above it is a failure.
+    target_mean, target_std: for a regression on scaled targets. Its answer is `output * target_std + target_mean`.
+    target_transform: "log" or "log1p", if the targets went through that before any scaling. The answer undoes it.
     input_shape: of one input, without the batch axis. Found by trial when left out.
     channels: "bgr" reverses an image's colours. transpose: swaps its height and width. invert: swaps light and dark.
     columns: all of a table's columns, by name, in the order that the model takes them.
     These four are applied before `mean` and `std`.
     transformer: a fitted scikit-learn transformer or pipeline, which turns a table's rows into the module's inputs.
     tokenizer: makes it a text model of transformers. `input_shape` may then give the most tokens of a row.
+    swap_inputs: the names of two inputs of the module, each of which is to get what is meant for the other.
     multi_label: each output is a label of its own, which is given where its logit is above 0.
     task: "classification", "multi-label", "regression" or "embedding", where the model and the data leave it open.
     pooling: "cls", "mean", "max" or "last" makes one embedding of the vectors that the module returns for its tokens.
@@ -48,6 +51,9 @@ class Model:
     classes: Sequence[str] | None = None
     output: int | str | None = None
     tolerance: float | None = None
+    target_mean: float | Sequence[float] | None = None
+    target_std: float | Sequence[float] | None = None
+    target_transform: str | None = None
     input_shape: Sequence[int | None] | None = None
     channels: str = "rgb"
     transpose: bool = False
@@ -55,6 +61,7 @@ class Model:
     columns: Sequence[str] | None = None
     transformer: Any = None
     tokenizer: Any = None
+    swap_inputs: Sequence[str] | None = None
     multi_label: bool = False
     task: str | None = None
     pooling: str | None = None
@@ -73,13 +80,23 @@ class Model:
         bounds = self.bounds
         if bounds is not None and not (len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf):
             raise InputError(f"The bounds are {bounds}. Give --bounds LO HI, both finite, with LO below HI.")
-        if self.mean is not None and not np.isfinite(self.mean).all():
-            raise InputError(f"--mean is {self.mean}. Give finite numbers.")
-        if self.std is not None and not (np.isfinite(self.std).all() and np.min(self.std) > 0):
-            raise InputError(f"--std is {self.std}. Give numbers above 0.")
+        for name, mean in {"--mean": self.mean, "--target-mean": self.target_mean}.items():
+            if mean is not None and not np.isfinite(mean).all():
+                raise InputError(f"{name} is {mean}. Give finite numbers.")
+        for name, std in {"--std": self.std, "--target-std": self.target_std}.items():
+            if std is not None and not (np.isfinite(std).all() and np.min(std) > 0):
+                raise InputError(f"{name} is {std}. Give numbers above 0.")
+        if self.target_transform is not None:
+            choose(dict.fromkeys(TARGET_TRANSFORMS), self.target_transform, "--target-transform")
+        if self.tolerance is None and any(getattr(self, name) is not None for name in OF_TARGETS):
+            raise InputError("--target-mean and the other options of targets are for a regression. Give --tolerance.")
+        if self.classes is not None and not isinstance(self.classes, list | tuple):  # such as an encoder's array
+            object.__setattr__(self, "classes", [str(name) for name in self.classes])
         choose(dict.fromkeys(("rgb", "bgr")), self.channels, "--channels")
         if self.pooling is not None:
             choose(dict.fromkeys(POOLINGS), self.pooling, "--pooling")
+        if self.swap_inputs is not None and len(set(self.swap_inputs)) != 2:
+            raise InputError("--swap-inputs takes the names of two inputs, as in attention_mask,token_type_ids.")
         at_least("tolerance", self.tolerance, 0)
         for length in self.input_shape or ():
             at_least("input_shape", length, 1)

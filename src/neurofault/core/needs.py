@@ -13,6 +13,7 @@ class Need(Enum):
     CLASSES = "rows that belong to classes"
     CLASS_SCORES = "classes that the model chooses among"
     THRESHOLDS = "labels that the model gives above a threshold"
+    QUANTITIES = "answers that are numbers"
     LONE_ROWS = "answers that can be judged one row at a time"
 
     # A modality offers these.
@@ -22,4 +23,4 @@ class Need(Enum):
     WORDS = "text"
 
 
-OF_TASKS = frozenset({Need.CLASSES, Need.CLASS_SCORES, Need.THRESHOLDS, Need.LONE_ROWS})
+OF_TASKS = frozenset({Need.CLASSES, Need.CLASS_SCORES, Need.THRESHOLDS, Need.QUANTITIES, Need.LONE_ROWS})

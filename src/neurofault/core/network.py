@@ -49,8 +49,8 @@ class Backend(Protocol):
         `changes` are the gates, weights, leak and observer of `runtime.neurons.tap.Tap`.
         """
 
-    def with_output(self, output: str | None, pooling: str | None) -> "Backend":
-        """The same model, with its prediction taken from another of its outputs, or pooled in another way."""
+    def with_reading(self, reading: Reading) -> "Backend":
+        """The same model, called in another way, or with its prediction taken or pooled in another way."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -90,6 +90,10 @@ class Network(Reading):
         if not self.weights:
             return originals
         return {name: self.weights.get(name, tensor) for name, tensor in originals.items()}
+
+    def layer_of(self, name: str) -> str:
+        """The name by which the user knows the layer of a parameter or a buffer."""
+        return self.model.source.layer_names.get(name) or name.rpartition(".")[0] or name
 
     @property
     def batch_size(self) -> int:

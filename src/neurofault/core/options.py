@@ -14,6 +14,8 @@ Options = Mapping[str, Any]  # keywords of `load_model` and `load_data`, which a
 OF_DATA = ("size", "crop", "resize", "sample_rate")
 # The value of each of these is one name, which is typed with escapes. A path has no escapes, so none is among them.
 OF_ONE_NAME = ("label", "sheet", "output", "weights_key", "only_class", "confusion")
+OF_TARGETS = ("target_mean", "target_std", "target_transform")  # these turn a regression's outputs into its answers
+TARGET_TRANSFORMS = ("log", "log1p")
 POOLINGS = ("cls", "mean", "max", "last")
 
 

@@ -47,6 +47,7 @@ class Preprocessing:
     order: Tensor | None = None  # as the first step: for each element of an input, the one that takes its place
     invert: float | None = None  # the sum of the bounds, from which inputs are subtracted
     shape: tuple[int, ...] = ()  # of an input after `order`
+    normalise: Callable[[Tensor], Tensor] | None = None  # after `invert`, as the user's own pipeline had done
     transform: Callable[[Tensor], Tensor] | None = None  # a table's own, before all other steps
     feed: Feed | None = None
 
@@ -57,6 +58,8 @@ class Preprocessing:
             x = x.flatten(1)[:, self.order].view(len(x), *self.shape)
         if self.invert is not None:
             x = self.invert - x
+        if self.normalise is not None:
+            x = self.normalise(x)
         x = self.layout.apply(x)
         if self.size is not None:
             x = torch.nn.functional.interpolate(x, self.size, mode="bilinear", antialias=True)

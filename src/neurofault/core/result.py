@@ -70,6 +70,10 @@ class Result:
     def summary(self) -> Summary:
         raise NotImplementedError
 
+    def _summary_in_python(self) -> Summary:
+        """With calls in the place of commands."""
+        return self.summary()
+
     def to_dict(self) -> Json:
         """What `--json` prints."""
         common = {
@@ -96,7 +100,7 @@ class Result:
         return charts.bars(summary.quantity, summary.bars)
 
     def __repr__(self) -> str:
-        summary = self.summary()
+        summary = self._summary_in_python()
         lines = [*opening(self, summary), *self.notes, *summary.sentences]
         return "\n".join(map(visible, lines))
 

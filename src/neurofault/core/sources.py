@@ -18,6 +18,7 @@ class ModelSource:
     write: Callable[[Path, nn.Module], None] | None = None
     suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")
     layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
+    unloaded: Mapping[str, str] = field(default_factory=dict)  # for each tensor that was not loaded, why not
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,4 @@ class DataSource:
     files: tuple[Path, ...] = ()  # all that was read, as absolute paths; a folder stands for everything under it
     flags: tuple[str, ...] = ()  # that the command line loaded the model and this data with
     options: Mapping[str, object] = field(default_factory=dict)  # that `load_data` read a file with
+    is_path: bool = False  # the name is one that `load_data` takes

@@ -63,6 +63,14 @@ class Space:
         return self.span if self.max_value is None else np.asarray(float(self.max_value))
 
     @property
+    def stored_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return (np.asarray(0), np.asarray(self.max_value)) if self.max_value else (self.low, self.high)
+
+    def shares(self, stored: np.ndarray) -> np.ndarray:
+        """Stored inputs, from 0 to 1."""
+        return stored / self.max_value if self.max_value else (stored - self.low) / self.span
+
+    @property
     def usual_distance(self) -> float:
         return self.modality.usual_distance(self)
 
@@ -83,7 +91,8 @@ class Space:
         """Seeds plus changes, in the seeds' dtype. Rounding never makes a change of a real number larger."""
         step = change.detach().cpu().numpy().astype(np.float64) * self.units
         exact = seeds + np.where(self.whole, np.rint(step), step)
-        exact = exact.clip(0, self.max_value) if self.max_value else exact.clip(self.low, self.high)
+        low, high = self.stored_bounds
+        exact = exact.clip(np.minimum(low, seeds), np.maximum(high, seeds))
         if seeds.dtype.kind in "iu":  # the bounds may reach beyond the type
             exact = exact.clip(np.iinfo(seeds.dtype).min, np.iinfo(seeds.dtype).max)
         stored = np.where(step == 0, seeds, exact.astype(seeds.dtype))

@@ -150,6 +150,10 @@ class Task(ABC):
     @abstractmethod
     def of(cls, model: Model, head: Head) -> Task: ...
 
+    def with_options(self, model: Model) -> Task:
+        """The task of the same module, with other options."""
+        return self
+
     @abstractmethod
     def targets(self, data: Data, model: Model) -> Targets: ...
 

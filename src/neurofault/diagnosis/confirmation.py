@@ -17,6 +17,7 @@ from neurofault.diagnosis.yardsticks import FAR
 
 # Of the whole set. It is milder than for the other causes, since the other side has already chosen these cures.
 CONFIRMED = 0.01
+STILL_AT_CHANCE = "the model is still near chance with it"
 
 
 @dataclass
@@ -117,6 +118,8 @@ class Confirmation:
             return TOO_FEW_ROWS if _is_large(effect) else self._ruled_out_if_the_rows_suffice()
         if not (proposal.is_large or self._matters(proposal)):
             return NotFound()
+        if self.treatment.case.subject.near_chance and not self.treatment.case.weights_are_spoilt:
+            return NotFound(symptom=as_symptom(proposal.cause, proposal.cure, effect.answers, STILL_AT_CHANCE))
         if proposal.may_favour_classes and not self._gains_beyond_shares(proposal):
             return ONLY_FAVOURS_COMMON_CLASSES
         if proposal.mends_damage and not self._helps_training_rows(proposal):

@@ -13,7 +13,7 @@ from neurofault.core import Arrays, Subject
 from neurofault.core.groups import WIDTH
 from neurofault.core.linear import standardised, told_apart
 from neurofault.core.sketches import Sketcher, narrowed
-from neurofault.core.statistics import mann_whitney
+from neurofault.diagnosis.contrast import contrast
 from neurofault.diagnosis.outcome import P_VALUE
 
 MOST_ROWS = 500  # of each
@@ -26,14 +26,18 @@ Description = tuple[Tensor, dict[str, Tensor]]  # of some rows: their sketches, 
 @dataclass(frozen=True)
 class Drift:
     auc: float
-    contrast: str  # such as "more blurred", or "" if no one trait tells the two apart
+    description: str  # a clause such as "its images are more often blurred", or "" if no one trait tells the two apart
+    rows: np.ndarray  # of the data, that were compared
+    train_rows: np.ndarray  # likewise
+    points: np.ndarray  # the sketches of both, standardised
 
-    def in_words(self, noun: str) -> str:
-        how = f": its {noun} are {self.contrast}" if self.contrast else ""
-        return (
-            f"The data differs from the training data{how}. A linear classifier tells their inputs apart, with an "
-            f"area under the ROC curve of {self.auc:.2f}."
-        )
+    @property
+    def summary(self) -> str:
+        return f"The data differs from the training data{f': {self.description}' if self.description else ''}"
+
+    @property
+    def evidence(self) -> str:
+        return f"A linear classifier tells their inputs apart, with an area under the ROC curve of {self.auc:.2f}."
 
 
 def drift(subject: Subject, rows: np.ndarray, train: Subject, fed_apart: bool) -> Drift | None:
@@ -52,13 +56,20 @@ def drift(subject: Subject, rows: np.ndarray, train: Subject, fed_apart: bool) -
         return None
     points = standardised(np.r_[sketches, train_sketches])
     # The size of a sketch shows inputs that are only more spread out, such as noisy ones.
-    plain = np.c_[abs(points).mean(1), *(np.r_[traits[name], train_traits[name]] for name in traits)]
+    plain = np.c_[abs(points).mean(1), _oddness(points), *(np.r_[traits[name], train_traits[name]] for name in traits)]
     is_data = np.repeat([True, False], len(rows))
     tests = [told_apart(features, is_data) for features in (rankdata(plain, axis=0), points)]
     p_value, auc = max(tests, key=lambda test: test[1])
     if auc < LEAST_AUC or p_value >= P_VALUE:
         return None
-    return Drift(auc, _contrast(subject, traits, train_traits))
+    description = contrast(subject.take(rows), traits, train.take(train_rows), train_traits)
+    return Drift(auc, description, rows, train_rows, points)
+
+
+def _oddness(points: np.ndarray) -> np.ndarray:
+    """The Mahalanobis distance, which shows inputs whose values no longer go together as they did."""
+    precision = np.linalg.inv(points.T @ points / len(points) + 0.01 * np.eye(points.shape[1]))
+    return (points @ precision * points).sum(1)
 
 
 def _matched(subject: Subject, rows: np.ndarray, train: Subject) -> tuple[np.ndarray, np.ndarray]:
@@ -95,15 +106,3 @@ def _as_fed(_: Sketcher, subject: Subject, stored: np.ndarray) -> Description:
     network = subject.network
     values = network.preprocess(network.decode(stored)).flatten(1).float().nan_to_num(0)
     return values, {"size": values.abs().mean(1), "steps": values.diff().abs().sum(1)}
-
-
-def _contrast(subject: Subject, traits: Arrays, train_traits: Arrays) -> str:
-    words = subject.network.space.main.modality.trait_words
-    aucs = {name: mann_whitney(traits[name], train_traits[name])[1] for name in traits if name in words}
-    if not aucs:
-        return ""
-    name = max(aucs, key=lambda name: abs(aucs[name] - 0.5))
-    if max(aucs[name], 1 - aucs[name]) < LEAST_AUC:
-        return ""
-    if_low, if_high = words[name]
-    return f"more often {if_high if aucs[name] > 0.5 else if_low}"

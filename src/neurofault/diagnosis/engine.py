@@ -17,7 +17,7 @@ from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES, Stage
 from neurofault.diagnosis.confirmation import Confirmation, as_symptom
 from neurofault.diagnosis.experiments import Complexity, Proposal
-from neurofault.diagnosis.outcome import Found, NotTested, Outcome
+from neurofault.diagnosis.outcome import Found, NotFound, NotTested, Outcome
 from neurofault.diagnosis.training.verdicts import Verdicts
 from neurofault.diagnosis.treatment import CureSearch
 from neurofault.diagnosis.yardsticks import Yardstick
@@ -54,6 +54,7 @@ class Diagnoser:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     search: CureSearch | None = None
     training: Verdicts | None = None
+    cleared: set[str] = field(default_factory=set)  # the causes that were seen only because the model lacked its cures
     fed_for_training: list[str] = field(default_factory=list)  # the causes whose options its runs were scored with
 
     def diagnose(self, case: Case) -> Conclusion:
@@ -63,6 +64,8 @@ class Diagnoser:
             causes += self.rivals
             confirmation = self._cure(self._before_cures(case, causes), causes)
 
+        if confirmation.treatment.proposals and self._clears_what_spoilt(case, confirmation):
+            confirmation = self._cure(self._before_cures(case, causes), causes)
         if confirmation.treatment.proposals:
             confirmation = self._look_again(case, confirmation, causes)
         cured = self._observe(confirmation.treatment.case, causes, Stage.LAST)
@@ -91,6 +94,14 @@ class Diagnoser:
             case = case.cured(proposal.cure)
             self.fed_for_training.append(proposal.cause)
         return case
+
+    def _clears_what_spoilt(self, case: Case, confirmation: Confirmation) -> bool:
+        """A wrongly fed model is at chance, and whatever is odd about it then looks like the reason."""
+        accused = [finding.cause for finding in self._findings if finding.explains_all]
+        for proposal in confirmation.treatment.proposals if accused else ():
+            case = case.cured(proposal.cure)
+        self.cleared.update(name for name in accused if not isinstance(self._observed(name, case), Found))
+        return bool(self.cleared)
 
     def _look_again(self, case: Case, confirmation: Confirmation, causes: Collection[str]) -> Confirmation:
         """A model that is fed wrongly or damaged may miss a mark, or follow one that it otherwise ignores."""
@@ -133,8 +144,10 @@ class Diagnoser:
 
     def _observed(self, name: str, case: Case) -> Outcome:
         cause = CAUSES[name]
-        if case.weights_are_spoilt:
+        if case.weights_are_spoilt and (case.subject.is_broken or not cause.needs_no_weights):
             return SPOILT
+        if name in self.cleared:
+            return NotFound()
         for other in cause.hidden_by:
             if isinstance(self.outcomes.get(other), Found):
                 return NotTested(f"{CAUSES[other].words} would pass for it; `diagnose --cause {name}` tests it alone")
@@ -152,19 +165,21 @@ class Diagnoser:
         """The causes whose cures can be tried."""
         if untreated.subject.network.broken_layers:
             return []
-        curable = [name for name, cause in CAUSES.items() if name in causes and cause.stage is Stage.CURE]
+        curable = _with_cures(causes)
         if self.training and self.training.proof:  # the cured training does well as it was fed
             return self.fed_for_training
         return [name for name in curable if CAUSES[name].feeding or not untreated.weights_are_spoilt]
 
     def _cure(self, untreated: Case, causes: Collection[str]) -> Confirmation:
-        curable = [name for name, cause in CAUSES.items() if name in causes and cause.stage is Stage.CURE]
+        curable = _with_cures(causes)
         tried = self._curable(untreated, causes)
         confirmation = Confirmation.of(self._search_for(untreated), tried)
 
         findings = {proposal.cause: confirmation.finding(proposal) for proposal in confirmation.treatment.proposals}
         twins = {other: name for name, finding in findings.items() for other in finding.alternatives}
         for name in curable:
+            if CAUSES[name].stage is Stage.FIRST and isinstance(self.outcomes[name], Found):
+                continue  # what was seen stands, until a cure has cleared it
             if name in findings:
                 self.outcomes[name] = Found([findings[name]])
             elif name in twins:
@@ -184,9 +199,7 @@ class Diagnoser:
         accounted = sum(finding.accounts_for for finding in self._findings if finding.cause in self.wanted)
         known = [yardstick.moved(-accounted) for yardstick in cured.yardsticks(self.expected)]
         proposals = confirmation.treatment.proposals
-        too_weak = [proposal for proposal in proposals if not _explains_enough(confirmation, proposal, known)]
-        for proposal in too_weak:
-            self._make_symptom(proposal.cause, EXPLAINS_TOO_LITTLE)
+        too_weak = self._too_weak(confirmation, cured, accounted)
 
         dropped = [proposal for proposal in proposals if proposal in too_weak or proposal.cause not in self.wanted]
         standing = confirmation.without(*dropped)
@@ -195,6 +208,8 @@ class Diagnoser:
             known = [yardstick.moved(lost.gain) for yardstick in known]
             known += filter(None, [yardsticks.of_chance(standing.case.subject)])
             known.append(yardsticks.of_cure(lost.gain, lost.error))
+        rest = self._rest(standing.case, cured)
+        known = [yardstick.moved(-rest) for yardstick in known if not (rest and yardstick.from_rows)]
         score = standing.case.subject.score
         training = self.training or Verdicts({})
         if training.findings and training.proof and any(one.cause in self.wanted for one in training.findings):
@@ -203,10 +218,13 @@ class Diagnoser:
         known = [yardstick.moved(-training.headroom_gain) for yardstick in known]
         missed = next((yardstick for yardstick in known if yardstick.is_far), None)
 
+        if any(finding.explains_all for finding in self._findings):  # no other cause could have shown
+            found = {finding.cause for finding in self._findings}
+            self.outcomes |= {name: SPOILT for name in _with_cures(self.outcomes) if name not in found}
         for name in list(self.outcomes):
             if name not in self.wanted:
                 self._make_symptom(name, "that cause was not asked for")
-            elif missed and CAUSES[name].only_describes:
+            elif (missed or rest) and CAUSES[name].only_describes:
                 self._make_symptom(name, "the model is far worse than it should be on the other rows too")
             elif CAUSES[name].only_describes and training.headroom_gain > EXPLAINED_BY_FEW_NUMBERS * (1 - score):
                 self._make_symptom(name, "a tuned training puts most of the mistakes right")
@@ -214,6 +232,30 @@ class Diagnoser:
         outcomes = {name: outcome for name, outcome in self.outcomes.items() if name in self.wanted}
         symptoms = [*filter(None, symptoms), *training.symptoms]
         return Conclusion(outcomes, cured, missed, score, symptoms, training.headroom)
+
+    def _too_weak(self, confirmation: Confirmation, cured: Case, accounted: float) -> list[Proposal]:
+        """Makes symptoms of the cures that explain too little. A finding that only describes mistakes explains none."""
+        proposals = confirmation.treatment.proposals
+        if not proposals:
+            return []
+        explaining = [finding for finding in self._findings if not CAUSES[finding.cause].only_describes]
+        if len(explaining) < len(self._findings):
+            cured = confirmation.treatment.case.without([place for one in explaining for place in one.set_aside])
+        known = [yardstick.moved(-accounted) for yardstick in cured.yardsticks(self.expected)]
+        behind_all = [finding.cause for finding in explaining if finding.explains_all]
+        too_weak = [one for one in proposals if behind_all or not _explains_enough(confirmation, one, known)]
+        for proposal in too_weak:
+            if proposal.cause not in behind_all:
+                self._make_symptom(proposal.cause, EXPLAINS_TOO_LITTLE)
+        return too_weak
+
+    def _rest(self, standing: Case, cured: Case) -> float:
+        """Tests the last causes on the rows that no finding explains, and returns how much they account for."""
+        if standing.subject is not cured.subject:
+            explained = np.setdiff1d(standing.both_sides, cured.both_sides)
+            cured = standing.without(standing.subject.index[explained])
+        self._observe(cured, self.testable, Stage.REST)
+        return sum(finding.accounts_for for finding in self._findings if CAUSES[finding.cause].stage is Stage.REST)
 
     def _add_training(self) -> None:
         """Where a changed training cures the model, whatever else has spoilt its weights was only a consequence."""
@@ -236,6 +278,10 @@ class Diagnoser:
         outcome = self.outcomes[name]
         if isinstance(outcome, Found):
             self.outcomes[name] = NotTested(reason, symptom=_as_symptom(outcome.findings[0], reason))
+
+
+def _with_cures(causes: Collection[str]) -> list[str]:
+    return [name for name, cause in CAUSES.items() if name in causes and cause.experiments.cures]
 
 
 def _after(case: Case, finding: Finding) -> Case:

@@ -104,15 +104,23 @@ def diagnose(
     rivals = [name for name in testable if name not in causes and CAUSES[name].stage in (Stage.FIRST, Stage.CURE)]
     investigate = _investigation(case, causes, background, effort)
     on_saved_model = [name for name in testable if name in causes]
-    diagnoser = Diagnoser(wanted, on_saved_model, rivals, effort.in_full, background.expected, investigate)
+    asks_for_cure = any(CAUSES[name].experiments.cures for name in on_saved_model)
+    unasked = [name for name in rivals if CAUSES[name].always and asks_for_cure]
+    rivals = [name for name in rivals if name not in unasked]
+    on_saved_model += unasked
+    diagnoser = Diagnoser([*wanted, *unasked], on_saved_model, rivals, effort.in_full, background.expected, investigate)
     conclusion = diagnoser.diagnose(case)
 
     outcomes = {}
-    for name in sorted(causes, key=lambda name: CAUSES[name].rank):
+    found_unasked = [name for name in unasked if isinstance(conclusion.outcomes.get(name), Found)]
+    for name in sorted([*causes, *found_unasked], key=lambda name: CAUSES[name].rank):
         outcomes[name] = conclusion.outcomes.get(name) or NotTested(obstacles[name] or "")
     shortfall = Shortfall(conclusion.score, conclusion.missed.words) if conclusion.missed else None
-    is_explained = subject.is_broken or (diagnoser.training is not None and diagnoser.training.proof is not None)
-    seen = [] if subject.data.seeds is not None or is_explained else symptoms(conclusion.case)
+    found = [one for outcome in outcomes.values() if isinstance(outcome, Found) for one in outcome.findings]
+    is_proved = diagnoser.training is not None and diagnoser.training.proof is not None
+    is_explained = subject.is_broken or is_proved or any(finding.explains_all for finding in found)
+    of_drift = not isinstance(outcomes.get("shift"), Found)
+    seen = [] if subject.data.seeds is not None or is_explained else symptoms(conclusion.case, of_drift)
     return Examination(outcomes, [*seen, *conclusion.symptoms], conclusion.headroom, shortfall)
 
 
@@ -194,6 +202,8 @@ def obstacle(name: str, case: Case) -> str | None:
     """Says why the cause cannot be tested on this model and data, or returns None if it can."""
     cause = CAUSES[name]
     subject = case.subject
+    if cause.only_for and not subject.network.offers(cause.only_for):
+        return f"it needs {cause.only_for.value}"
     if cause.needs and not any(subject.network.offers(need) for need in cause.needs):
         return subject.task.wording.obstacle
     if cause.needs_train and case.train is None:

@@ -55,6 +55,7 @@ class Proposal:
     evidence: str = ""  # what was seen directly
     is_seen: bool = False  # that evidence shows the fault itself
     is_large: bool = False  # the cause's own test has shown that the gain is large enough to matter
+    is_fitted: bool = False  # its numbers were fitted to the labels, so no gain is too large for it to be making up
     details: Mapping[str, Any] = field(default_factory=dict)
     advice: str = ""
     for_class: int | None = None  # it is meant to bring this class back, and is judged by its recall

@@ -4,6 +4,7 @@ import numpy as np
 
 from neurofault.core import Subject
 from neurofault.core.errors import listing
+from neurofault.core.imports import top_package
 from neurofault.diagnosis import yardsticks
 from neurofault.diagnosis.case import Case
 
@@ -12,11 +13,14 @@ LEAST_ROWS = 5  # of other classes, without which one answer would be right
 LEAST_ROWS_OF_CLASS = 15  # for it to be a symptom that the class is never given
 
 
-def symptoms(case: Case) -> list[str]:
+def symptoms(case: Case, of_drift: bool) -> list[str]:
+    """`of_drift` is false where a finding tells of the difference from the training data already."""
     subject = case.subject
     seen = [one_answer(subject) or _classes_never_given(subject)]
-    if case.drift:
-        seen.append(case.drift.in_words(subject.network.space.main.modality.noun))
+    if any(seen) or case.is_impaired:
+        seen.append(_closing_softmax(subject))
+    if of_drift and case.drift:
+        seen.append(f"{case.drift.summary}. {case.drift.evidence}")
     if case.probe and yardsticks.of_probe(case.probe).is_far:
         seen.append(
             f"The model's layers hold more than its answers show: a linear model that is fitted to them gets "
@@ -41,6 +45,15 @@ def one_answer(subject: Subject) -> str | None:
         f"The model gives one answer, {subject.names[answer]}, for {predicted_share:.1%} of the rows. "
         f"{labelled_share:.1%} of them have that label."
     )
+
+
+def _closing_softmax(subject: Subject) -> str | None:
+    """A softmax is usual in Keras and in exports. In a torch module, the loss often applies it a second time."""
+    network = subject.network
+    is_own_module = top_package(type(network.model.module).__module__) != "neurofault"
+    if network.anatomy.closing != ("softmax",) or not is_own_module or subject.near_chance:
+        return None
+    return "The module ends in a softmax, which torch's cross-entropy would apply again. --fit shows whether it did."
 
 
 def _classes_never_given(subject: Subject) -> str | None:

@@ -163,10 +163,11 @@ class CureSearch:
 
     def is_beyond_doubt(self, proposal: Proposal) -> bool:
         """Whether no other fault could be behind the cure's gain."""
-        if proposal.complexity is Complexity.REARRANGEMENT:
+        if proposal.complexity is Complexity.REARRANGEMENT and not proposal.may_favour_classes:
             return True
         gain = self.effect(self._origins[proposal].treatment, proposal).gain
-        return bool(proposal.cure.options) and proposal.showing_all is None and gain >= BEYOND_DOUBT
+        is_plain = bool(proposal.cure.options) and proposal.showing_all is None and not proposal.is_fitted
+        return is_plain and gain >= BEYOND_DOUBT
 
     def _simplest(self, current: Treatment, candidates: Sequence[Proposal]) -> Proposal:
         """Of equally simple cures, the one with the lowest loss. A less simple one must be clearly better.

@@ -6,12 +6,13 @@ from dataclasses import fields, replace
 from typing import Any
 
 from neurofault.core import Data, Reading, Subject, here
-from neurofault.core.options import OF_DATA
+from neurofault.core.options import OF_DATA, OF_TARGETS
 from neurofault.io.data import audio, images
 from neurofault.io.data.image_files import Images
 from neurofault.io.fitting.fit import fit
 from neurofault.io.fitting.preprocessing import preprocessing, rearranged
 from neurofault.io.fitting.scale import space_of
+from neurofault.io.models.load import with_options
 from neurofault.modalities.several import unpacked
 
 
@@ -23,23 +24,24 @@ def variant(subject: Subject, options: Mapping[str, Any]) -> Subject:
     network = subject.network
     data = subject.data
     model_options = {key: value for key, value in options.items() if key not in OF_DATA}
-    model = replace(network.model, **model_options)
+    model = with_options(network.model, model_options)
     space = space_of(unpacked(data), model.bounds) if "bounds" in options else network.space.main
     order = None if network.preprocess.transform else rearranged(model, space, data.columns)
     old_shape = network.preprocess.shape or space.shape
     new_shape = space.shape if order is None else order.shape
 
-    if options.keys() <= {"classes"}:
+    if options.keys() <= {"classes", *OF_TARGETS}:
         network = replace(network, model=model)
     elif options.keys() & {*OF_DATA, "pooling"} or network.preprocess.feed or new_shape != old_shape:
         # More changes than the steps of the preprocessing, so the data is fitted to the model again.
         reading, data = fit(model, _decoded(unpacked(data), options), network.device)
         network = replace(network, **{item.name: getattr(reading, item.name) for item in fields(Reading)})
-        network = replace(network, backend=network.backend.with_output(reading.output, model.pooling))
+        network = replace(network, backend=network.backend.with_reading(reading))
     else:
         steps = preprocessing(model, space, order, network.preprocess.layout, network.device)
         network = replace(network, model=model, space=space, preprocess=steps)
 
+    network = replace(network, task=network.task.with_options(model))
     changed = replace(subject, network=network, data=data, given=None, runner=here)
     if "classes" not in options:
         return changed

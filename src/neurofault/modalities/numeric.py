@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ from neurofault.core.errors import InputError, choose
 from neurofault.core.modality import FeedingSample
 from neurofault.core.options import Options
 from neurofault.core.sketches import Inputs, Sketcher
-from neurofault.modalities import scalings
+from neurofault.modalities import imitation, scalings
 
 LARGE_SKETCH = 64  # features. No two images or recordings with so many are alike by accident.
 
@@ -97,6 +97,9 @@ class Signal(Numeric):
 
     offers = Numeric.offers | {Need.SIGNALS}
     clusters_in_layers = True
+
+    def imitations(self, space: Space, x: Tensor, like: Tensor) -> Iterable[tuple[str, Tensor]]:
+        return imitation.by_everyday_changes(space, x, like)
 
     def accidents(self, points: Tensor) -> np.ndarray | None:
         return np.zeros(len(points)) if points.shape[1] >= LARGE_SKETCH else None

@@ -29,9 +29,7 @@ class Pictures(Thumbnails):
 
     def shares(self, stored: np.ndarray) -> np.ndarray:
         """The inputs, from 0 to 1."""
-        space = self.space
-        shares = stored / space.max_value if space.max_value else (stored - space.low) / space.span
-        return shares.reshape(-1, *self.shape)
+        return self.space.shares(stored).reshape(-1, *self.shape)
 
     def of_rows(self, stored: np.ndarray, usual: Subject) -> Arrays:
         return {"picture": np.stack([self.draw(row, Image.Resampling.LANCZOS) for row in self.shares(stored)])}

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from neurofault.core import Network, Subject
+from neurofault.core.normalisation import Normalisation
 from neurofault.core.options import Options
 
 NONE: Options = {"mean": [0.0], "std": [1.0]}
@@ -27,6 +28,22 @@ OF_PIXELS: list[tuple[int, Sequence[float], Sequence[float]]] = [
 ]
 
 
+def usual_normalisations(channels: int) -> list[Normalisation]:
+    """Those above, and then each applied twice, as by mistake."""
+    once = []
+    for top, mean, std in OF_PIXELS:
+        if len(mean) in (1, channels) and any(mean):
+            per_channel = (tuple(np.resize(np.divide(values, top), channels).tolist()) for values in (mean, std))
+            once.append(Normalisation(*per_channel))
+    return [*once, *(one.then(one) for one in once)]
+
+
+def repeated(normalisation: Normalisation) -> Normalisation | None:
+    """The usual normalisation that gives this one if it is applied twice."""
+    usual = usual_normalisations(len(normalisation.mean))
+    return next((one for one in usual if one.then(one).is_close(normalisation)), None)
+
+
 def rounded(values: Any) -> list[float]:
     """To the digits that a person would type."""
     if isinstance(values, Tensor):
@@ -44,13 +61,19 @@ def of_pixels(subject: Subject, x: Tensor) -> Iterator[Options]:
     if not (subject.modality.picture_shape(space) or space.max_value):
         return
     channels = subject.modality.by_channel(subject.network, x[:2]).shape[1]
+    stored = subject.data.normalisation
     low = float(space.low)
     scaled_already = not space.max_value and x.max() <= 1 < space.high
     span = 1.0 if scaled_already else float(space.span)
     for top, mean, std in OF_PIXELS:
         if len(mean) not in (1, channels):
             continue
-        if space.max_value:
+        if stored:
+            yield {
+                "mean": rounded((np.divide(mean, top) - stored.mean) / stored.std),
+                "std": rounded(np.divide(std, top) / stored.std),
+            }
+        elif space.max_value:
             yield {"bounds": (0.0, float(top)), "mean": rounded(mean), "std": rounded(std)}
         else:
             yield {"mean": rounded(low + span * np.divide(mean, top)), "std": rounded(span * np.divide(std, top))}

@@ -80,6 +80,7 @@ class SeveralFeed:
     arguments: tuple[int, ...]
     keywords: Mapping[str, int]
     dtype: torch.dtype
+    as_codes: bool = False  # the main input is given as it is stored too
 
     def present(self, x: Tensor) -> None:
         return None
@@ -90,7 +91,8 @@ class SeveralFeed:
     def __call__(self, module: Callable[..., Any], x: Tensor) -> Any:
         parts = self.space.parts
         inputs = [_in_own_type(values, part) for part, values in zip(parts, _split(x, parts), strict=True)]
-        inputs[0] = self.preprocess(self.space.main_tensor(x))
+        if not self.as_codes:
+            inputs[0] = self.preprocess(self.space.main_tensor(x))
         inputs = [values.to(self.dtype) if values.is_floating_point() else values for values in inputs]
         inputs = [values.contiguous().clone() for values in inputs]
         arguments = [inputs[place] for place in self.arguments]

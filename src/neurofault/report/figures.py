@@ -57,6 +57,8 @@ def plots(result: Json, exhibits: Arrays) -> dict[str, Figure]:
     charts = {}
     if "fit" in exhibits:
         charts["fit"] = _fit(exhibits["fit"], result["settings"]["tolerance"])
+    if "reliability" in exhibits and result.get("calibration"):
+        charts["reliability"] = _reliability(exhibits["reliability"])
     for finding in result.get("findings", ()):
         if "curves" in finding:
             charts["learning"] = _learning(finding["curves"], result["metric"])
@@ -165,6 +167,17 @@ def _fitness(fitness: Sequence[float]) -> Figure:
     axes.set(xlabel="generation", ylabel="excitable neurons", ylim=(0, 1.2 * max(fitness) or 0.01))
     axes.yaxis.set_major_formatter(_percent)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return figure
+
+
+def _reliability(bins: np.ndarray) -> Figure:
+    """The area of a bin's dot grows with its rows."""
+    confidence, accuracy, rows = bins.T
+    figure, axes = canvas(5, 3.6)
+    axes.plot([0, 1], [0, 1], color=MUTED, linewidth=1, linestyle="--")
+    axes.vlines(confidence, confidence, accuracy, color=RED, linewidth=1)
+    axes.scatter(confidence, accuracy, 8 + 250 * rows / rows.sum(), BLUE, zorder=3, clip_on=False)
+    axes.set(xlabel="how sure the model is", ylabel="how often it is right", xlim=(0, 1), ylim=(0, 1))
     return figure
 
 

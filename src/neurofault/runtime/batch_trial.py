@@ -36,7 +36,7 @@ class BatchTrial:
         self.batches: list[list[int]] = []  # its rows of `x`
         self.raw_outputs: list[Tensor] = []
         self.answers: list[Tensor] = []
-        for rows in _batches(count):
+        for rows in _batches(count, least=min(network.batch_size, 2)):
             try:
                 with suppress(torch.OutOfMemoryError):  # the run itself then takes smaller batches
                     self.raw_outputs.append(self._raw_output(self.x[rows]))
@@ -112,14 +112,14 @@ def rows_to_try(network: Network) -> int:
     return COSTLY_ROWS if network.anatomy.cost > COSTLY else ROWS
 
 
-def _batches(count: int) -> list[list[int]]:
-    """Distinct batches of `count` rows, in which the first row has different companions and places."""
+def _batches(count: int, least: int) -> list[list[int]]:
+    """Batches of at least `least` of `count` rows, in which the first row has different companions and places."""
     last = count - 1
     if count > COSTLY_ROWS:
-        return [list(range(count)), [0], [last], [last, 0, count // 2]]
+        return [list(range(count)), [0] * least, [last] * least, [last, 0, count // 2]]
     if count == 1:
-        return [[0, 0], [0]]
-    return [[0, 1], [0], [last, 0]]
+        return [[0, 0, 0], [0] * least]
+    return [[0, 1], [0] * least, [last, 0, 0]]
 
 
 def _rounding(network: Network, x: Tensor) -> float:

@@ -22,20 +22,36 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[State]:
         stack.enter_context(SHORTCUTS.off())
         for part in module.modules():
             stack.callback(setattr, part, "training", part.training)
-            part.training = False
         tensors = list(itertools.chain(module.parameters(), module.buffers()))
         for tensor in tensors:
             stack.callback(tensor.requires_grad_, tensor.requires_grad)
             stack.callback(setattr, tensor, "data", tensor.data)
+        own_eval = any(_has_own_modes(part) for part in module.modules())
+        for part in () if own_eval else module.modules():
+            part.training = False
         state = State(module)
         try:
             for tensor in tensors:
                 tensor.requires_grad_(False)
                 if tensor.device != device:
                     tensor.data = tensor.data.to(device)
-            yield state
+            yield _after_own_eval(module) if own_eval else state
         finally:
             state.restore()
+
+
+def _has_own_modes(part: nn.Module) -> bool:
+    """Whether its eval() may do more than set a flag, such as fill a cache or merge weights."""
+    return type(part).train is not nn.Module.train or type(part).eval is not nn.Module.eval
+
+
+def _after_own_eval(module: nn.Module) -> State:
+    try:
+        module.eval()
+    except NotImplementedError:  # an exported graph has no modes of its own
+        for part in module.modules():
+            part.training = False
+    return State(module)
 
 
 @contextmanager

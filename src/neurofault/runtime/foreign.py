@@ -27,15 +27,15 @@ class Foreign(nn.Module):
     ends_in_softmax = False
     aliases: Mapping[str, str] = MappingProxyType({})  # from an output's other name to the one that `outputs` gives it
 
-    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+    def outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def walker(self, predict: Callable[[dict[str, Tensor]], Tensor]) -> Walker:
         raise NotImplementedError
 
-    def forward(self, x: Tensor) -> Any:
-        outputs = self.outputs(x.detach().cpu())
-        return self.packed({name: out.to(x.device) for name, out in outputs.items()})
+    def forward(self, *inputs: Tensor) -> Any:
+        outputs = self.outputs(*(x.detach().cpu() for x in inputs))
+        return self.packed({name: out.to(inputs[0].device) for name, out in outputs.items()})
 
     def packed(self, outputs: dict[str, Tensor]) -> Any:
         """The outputs as a module would return them: several by their names, and a single one as a tensor."""

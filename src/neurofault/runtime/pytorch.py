@@ -57,6 +57,7 @@ class Torch:
     """The back end for a borrowed module. Making it watches a few passes, to find the layers."""
 
     def __init__(self, reading: Reading, state: State, trainable: list[str], batch_size: int | None) -> None:
+        self.in_training: list[nn.Module] = []  # the parts that came in training mode
         self.model = reading.model
         self.module = reading.model.module
         self.output = reading.output
@@ -77,6 +78,7 @@ class Torch:
         if self.channels_last:
             self.users_kernels = [(tensor, tensor.data) for tensor in self.parameters.values() if tensor.ndim == 4]
 
+        self.batch_size = batch_size or 2  # until the layers are known
         self.anatomy, self.example = self._discover_in_fastest_layout(reading)
         self._require_repeatable(reading)
         if reading.task_type.keeps_closing(self.anatomy.closing):
@@ -170,12 +172,11 @@ class Torch:
         out = outputs.pooled(outputs.chosen(result, self.output), self.pooling, present)
         return out.reshape(rows, -1).float()
 
-    def with_output(self, output: str | None, pooling: str | None) -> "Torch":
-        if (output, pooling) == (self.output, self.pooling):
-            return self
+    def with_reading(self, reading: Reading) -> "Torch":
         changed = copy.copy(self)
-        changed.output = output
-        changed.pooling = pooling
+        changed.output = reading.output
+        changed.pooling = reading.model.pooling
+        changed.feed = reading.preprocess.feed
         return changed
 
     def unwatched(self, work: Callable[[], T]) -> T:
@@ -192,6 +193,18 @@ class Torch:
         finally:
             self.state.undo()
             _assign_data(our_kernels)
+
+    @contextmanager
+    def as_it_came(self) -> Iterator[None]:
+        """With the parts in training mode that came so. What that changes, such as running statistics, is undone."""
+        try:
+            with torch.random.fork_rng(devices=[]), torch.no_grad():
+                torch.manual_seed(0)
+                for part in self.in_training:
+                    part.training = True
+                yield
+        finally:
+            self.state.undo()
 
     def run(
         self, x: Tensor, read: Collection[int] = (), *, weights: Weights | None = None, **changes: Any
@@ -213,6 +226,8 @@ class Torch:
         return torch.cat(outs)[order], torch.cat(values)[order]
 
     def _pass(self, x: Tensor, read: Collection[int], weights: Weights | None, **changes: Any) -> tuple[Tensor, Tensor]:
+        if len(x) == 1 and self.batch_size > 1 and not isinstance(self.module, Foreign):
+            return self._pass_of_lone_row(x, read, weights, **changes)
         replacements = {}
         if weights:
             originals = self.parameters | self.buffers
@@ -230,6 +245,14 @@ class Torch:
             out = out.logit(1e-7)
         values = tap.values(out) if len(read) else out[:, :0]
         return out, values
+
+    def _pass_of_lone_row(
+        self, x: Tensor, read: Collection[int], weights: Weights | None, gates: Tensor | None = None, **changes: Any
+    ) -> tuple[Tensor, Tensor]:
+        """The row is run twice, since a bare `squeeze()` would drop the batch axis of one row."""
+        twice = None if gates is None else torch.cat([gates, gates])
+        out, values = self._pass(torch.cat([x, x]), read, weights, gates=twice, **changes)
+        return out[:1], values[:1]
 
 
 def _preprocessed(reading: Reading, stored: np.ndarray) -> Tensor:
@@ -252,7 +275,7 @@ class Outside(Torch):
         super().__init__(reading, state, trainable, batch_size)
         module = cast(Foreign, self.module)
         self.layers: Layers | None = None
-        self.walker = module.walker(lambda outputs: self.prediction(module.packed(outputs), 1))
+        self.walker = None if self.feed else module.walker(lambda outputs: self.prediction(module.packed(outputs), 1))
         x = _preprocessed(reading, reading.sample[:1])
         with suppress(InputError):  # the model still runs, but as one without layers
             self.layers = Layers(self.trace(x, {}), x, module.channels)
@@ -260,6 +283,8 @@ class Outside(Torch):
         self.batch_size = batch_size or int(np.clip(devices.CACHED // self.anatomy.widest, 4, 256))
 
     def trace(self, x: Tensor, names: Mapping[str, str]) -> Trace:
+        if self.walker is None:
+            raise InputError("a model of text or of several inputs is run in its own runtime only as a whole")
         return Trace(self.walker, x)
 
     def run(
@@ -279,9 +304,11 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
     model = reading.model
     trainable = [name for name, tensor in model.module.named_parameters() if tensor.requires_grad]
     backend_type = Outside if isinstance(model.module, Foreign) else Torch
+    in_training = [part for part in model.module.modules() if part.training]
     with ExitStack() as stack:
         state = stack.enter_context(borrowed(model.module, reading.device))
         backend = backend_type(reading, state, trainable, batch_size)
+        backend.in_training = in_training
         anatomy = backend.anatomy
         if reading.device.type == "cuda":
             # cuDNN has no backward pass for recurrent layers in eval mode.

@@ -8,6 +8,7 @@ from neurofault.core.modality import Change
 from neurofault.core.progress import track
 from neurofault.core.result import Json
 from neurofault.core.statistics import interval
+from neurofault.modalities.imitation import changed
 
 PASSES = 35  # roughly how many changed copies of a row are run, which sizes the shards
 
@@ -38,22 +39,15 @@ def _count_correct(subject: Subject, rows: np.ndarray) -> dict[str, list[int]]:
     """For each change and each of its strengths, how many of the rows the model gets right."""
     space = subject.network.space
     modality = subject.modality
-    offset, unit = modality.signal_range(space)
     x, y = subject.tensors(rows)
-    clean = modality.channels_first((x - offset) / unit, space)
+    shape = modality.channels_first(x, space).shape[1:]
     streams = [generator_for(subject.seed, row) for row in rows]
-    noise = torch.stack([torch.randn(clean.shape[1:], generator=stream) for stream in streams]).to(x.device)
+    noise = torch.stack([torch.randn(shape, generator=stream) for stream in streams]).to(x.device)
     random_signs = noise.flatten(1)[:, 0].sign()
 
     def count(change: Change, strength: float) -> int:
-        if change.function is None:
-            standard_deviation = strength * (float(space.span) / unit)
-            changed = clean + standard_deviation * noise
-        else:
-            signs = random_signs if change.either_way else random_signs.abs()
-            changed = change.function(clean, strength * signs)
-        inputs = offset + unit * modality.as_data(changed, space)
-        inputs = inputs.clamp(float(space.low), float(space.high))
+        signs = random_signs if change.either_way else random_signs.abs()
+        inputs = changed(space, x, change, strength * signs, noise)
         scores, label = subject.task.scores(subject.network.logits(inputs), y)
         return int((scores.argmax(1) == label).sum())
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from neurofault.core import Arrays, Data, Evaluation, Model, Need, Paired, Subject, near_chance
 from neurofault.core.anatomy import Anatomy
-from neurofault.core.calibration import Calibration
+from neurofault.core.calibration import Calibration, reliability
 from neurofault.core.evaluation import chance, hardly_above
 from neurofault.core.linear import discriminant
 from neurofault.core.objective import BINARY_CROSS_ENTROPY, CROSS_ENTROPY, Marks, Objective
@@ -149,6 +149,9 @@ class Classification(OneClass):
 
     def calibration(self, evaluation: Evaluation) -> Calibration:
         return Calibration.of(evaluation, self.count)
+
+    def exhibits(self, subject: Subject) -> Arrays:
+        return {} if subject.is_broken else {"reliability": reliability(subject.evaluation)}
 
     def probe(self, features: np.ndarray, y: np.ndarray, weights: np.ndarray, others: np.ndarray) -> np.ndarray:
         scores = discriminant(features, y, weights, others)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from neurofault.core.anatomy import Anatomy
 from neurofault.core.errors import InputError
 from neurofault.core.evaluation import hardly_above
 from neurofault.core.objective import SQUARED_ERROR, Marks, Objective
+from neurofault.core.target_scale import TargetScale
 from neurofault.core.task import Head, Rejudged, Targets, Wording
 
 LEAST_TARGETS = 20  # Fewer rows miss a quarter of the range by chance.
@@ -27,10 +28,11 @@ class Regression(Task):
     """An answer is within the tolerance, too high or too low. A wrong outcome's score is the error beyond it."""
 
     tolerance: float
+    target_scale: TargetScale = field(default_factory=TargetScale)
 
     name = "regression"
     flag = "--tolerance"
-    offers = frozenset({Need.LONE_ROWS})
+    offers = frozenset({Need.QUANTITIES, Need.LONE_ROWS})
     wording = Wording(
         heading="Within tolerance",
         when_right="within tolerance",
@@ -54,7 +56,13 @@ class Regression(Task):
     @classmethod
     def of(cls, model: Model, head: Head) -> Regression:
         assert model.tolerance is not None
-        return cls(head.example.shape[1], model.tolerance)
+        return cls(head.example.shape[1], model.tolerance).with_options(model)
+
+    def with_options(self, model: Model) -> Regression:
+        return replace(self, target_scale=TargetScale.of(model, self.width))
+
+    def outputs(self, raw: Tensor) -> Tensor:
+        return self.target_scale.answers(raw)
 
     def targets(self, data: Data, model: Model) -> Targets:
         y = data.y
@@ -104,7 +112,7 @@ class Regression(Task):
 
     def marks(self, out: Tensor, y: np.ndarray, probabilities: bool) -> Marks:
         """The skill is the share of the variance that is explained, since a narrow tolerance fails a good model too."""
-        values = out.nan_to_num(1e30, 1e30, -1e30).double().numpy()
+        values = self.outputs(out).nan_to_num(1e30, 1e30, -1e30).double().numpy()
         unexplained = float(np.square(values - y).mean()) / max(float(y.var(0).mean()), 1e-30)
         return Marks(self._near(values, y), max(1 - unexplained, 0))
 

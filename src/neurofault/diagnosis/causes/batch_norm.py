@@ -40,17 +40,20 @@ def propose(case: Case) -> Proposed:
     median_gaps = {site: float(gap.median()) for site, gap in gaps.items()}
     largest = max(median_gaps.values())
     layers = [_layer_name(network, site) for site, gap in median_gaps.items() if gap >= min(STALE, largest / 2)]
+    is_seen = batch_norm.were_never_updated(network, list(gaps))
+    never = " They are still 0 and 1, as before any training." if is_seen else ""
     return Proposal(
         "batch-norm",
         Cure(weights=batch_norm.weights_of(statistics)),
         Complexity.STATISTICS,
         f"The stored statistics of {len(layers)} of {len(gaps)} batch norm layers do not fit the data",
         "With them recomputed",
-        evidence=f"They are off by up to {largest:.2g} standard deviations, in {listing(layers)}.",
+        evidence=f"They are off by up to {largest:.2g} standard deviations, in {listing(layers)}.{never}",
         details={"layers": layers},
         mends_damage=True,
-        may_favour_classes=True,
-        check=lambda _: _doubt(np.array(list(median_gaps.values()))),
+        may_favour_classes=not is_seen,
+        is_seen=is_seen,
+        check=None if is_seen else lambda _: _doubt(np.array(list(median_gaps.values()))),
     )
 
 

@@ -4,10 +4,13 @@ A sound model also predicts a class seldom if it is rare in use, or if the data 
 only as much of a shift counts as is right both for the data's shares of the classes and for equal ones.
 """
 
+from functools import partial
+
 import numpy as np
 from torch import Tensor
 
 from neurofault.core import Cure, Need, Paired, Subject, near_chance, shares
+from neurofault.diagnosis import yardsticks
 from neurofault.diagnosis.case import LEAST_PASSES, Case
 from neurofault.diagnosis.effect import LEAST_RECALL_GAIN
 from neurofault.diagnosis.experiments import Complexity, Experiments, Proposal, Proposed, Turn
@@ -15,6 +18,7 @@ from neurofault.diagnosis.outcome import ONLY_FAVOURS_COMMON_CLASSES, TOO_COSTLY
 from neurofault.diagnosis.repairs import rebalance
 
 LEAST_HELD = 9  # rows of a class. With fewer, not even a shift that puts all of them right would pass the test.
+MOST_LEFT = 0.01  # of the rows of other classes, that a probe surely gets right beyond the model
 MOST_LOGITS = 2**25  # that are kept in memory
 
 
@@ -82,7 +86,20 @@ def _proposal(case: Case, label: int, shifts: Tensor, is_lost: bool) -> Proposal
         advice="" if weights else f"Add {shift:.2g} to the logit of {name}. The output layer has no bias to change.",
         for_class=label if is_lost else None,
         may_favour_classes=not is_lost,
+        check=partial(_doubt, label),
     )
+
+
+def _doubt(label: int, cured: Case) -> str:
+    """Damage anywhere costs some class the most. It then still shows in the others, once that one is shifted."""
+    probe = cured.probe
+    if probe is None or not cured.subject.task.confuses_classes:
+        return ""
+    subject = cured.subject
+    apart = (subject.y[probe.rows] != label) & (subject.evaluation.predicted[probe.rows] != label)
+    if apart.any() and yardsticks.of_probe(probe[apart]).sure_gap > MOST_LEFT:
+        return "the model also confuses the other classes more than its own layers need to"
+    return ""
 
 
 def _cautious_shifts(logits: Tensor, y: np.ndarray, classes: np.ndarray) -> Tensor:

@@ -1,7 +1,8 @@
 """dead-neurons: most of a layer never fires, and the model is worse for it.
 
 Sound networks have dead neurons too, so their share accuses nothing. Neither does it that reviving them helps, since
-any fitting helps a bad model. It must help clearly more than the same fitting of the neurons that are alive.
+any fitting helps a bad model. Either their own biases are seen to keep them silent, and the usual bias cures the model.
+Or else fitting them must help clearly more than the same fitting of the neurons that are alive.
 """
 
 from collections.abc import Callable
@@ -31,10 +32,14 @@ class DeadLayers:
 
 
 def by_biases(case: Case) -> Proposed:
-    """Revives the dead neurons by refitting their biases alone."""
+    """Revives the dead neurons by their biases alone. One that is fitted to labels can make up for other faults too."""
     dead = _dead_layers(case)
     if not isinstance(dead, DeadLayers):
         return dead
+    usual = revive.with_usual_biases(case.subject, case.choose, dead.neurons)
+    if usual:
+        proposal = _proposal(dead, usual, Complexity.STATISTICS, "With the usual bias of the others")
+        return replace(proposal, evidence=f"{proposal.evidence} Their biases lie far below those of the others.")
     weights = revive.rebiased(case.subject, case.fit, dead.neurons)
     if not weights:
         return NotFound()

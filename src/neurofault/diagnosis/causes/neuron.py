@@ -17,16 +17,17 @@ from neurofault.core import Cure, Subject, Weights, answers, cut
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.effect import Answers, Effect
 from neurofault.diagnosis.experiments import Complexity, Experiments, Proposal, Proposed, Turn, without_gradients
-from neurofault.diagnosis.localizers.ranking import Focus, Ranking, numbers
+from neurofault.diagnosis.localizers import overgrowth
+from neurofault.diagnosis.localizers.ranking import Focus, Neuron, Ranking, neuron, numbers
 from neurofault.diagnosis.outcome import TOO_FEW_ROWS, NotFound, NotTested
 from neurofault.diagnosis.repairs.joint_fit import Fitter
 
 MOST_REFIT_ROWS = 2500
 MOST_EXAMINED_ROWS = 500
-# A neuron is seen to be at fault if it passes one of these two.
+# A neuron is seen to be at fault if it is overgrown, or passes one of these two.
 GAIN_OF_SILENCE = 0.55  # as a share of the refit's gain
 OUTLYING = 5  # robust standard deviations from its layer, in the mean or in the spread of its values
-# Otherwise it must pass both of these.
+# Otherwise it must pass both of these, and beat a constant added to each output.
 RUNNER_UP = 0.9  # the next neuron's score, as a share of its own
 LEFT_FOR_OTHERS = 0.09  # the share of the loss that another refit still removes. In sound models it is about 0.03.
 
@@ -36,7 +37,8 @@ DIFFUSE = "other neurons help about as much, or still help afterwards, so the da
 def propose(case: Case) -> Proposed:
     subject = case.subject
     ranking = case.rank(case)
-    suspect = ranking.suspect
+    overgrown = None if case.nothing_to_gain else overgrowth.worst(subject, case.rows(case.choose, MOST_EXAMINED_ROWS))
+    suspect = ranking.suspect if overgrown is None else _in_ranking(subject, overgrown.number, ranking)
     if suspect is None:
         return NotTested(ranking.undecided) if ranking.undecided and not case.nothing_to_gain else NotFound()
 
@@ -46,24 +48,41 @@ def propose(case: Case) -> Proposed:
         return TOO_FEW_ROWS
     (number,) = numbers(subject.network.anatomy, [suspect])
     weights = _refitted(sample, number)
-    seen = _seen_at_fault(case, number, weights)
+    treated = "With it refitted"
+    if overgrown and _loss(case, overgrown.shrunk) <= _loss(case, weights):
+        weights = overgrown.shrunk
+        treated = "With them scaled down"
+    seen = overgrown.evidence if overgrown else _seen_at_fault(case, number, weights)
     if not seen and subject.near_chance:
         return NotTested("no neuron is seen to be at fault, and a refit may only learn the task anew")
     if not seen and _has_close_rival(ranking):
         return NotTested(DIFFUSE)
+    refit_evidence = f"{suspect.evidence[0].upper()}{suspect.evidence[1:]}." if suspect.evidence else ""
     return Proposal(
         "neuron",
         Cure(weights=weights),
         Complexity.WEIGHTS,
         f"{suspect.title} is behind many of the mistakes",
-        "With it refitted",
-        evidence=f"{seen} {suspect.evidence[0].upper()}{suspect.evidence[1:]}.".strip(),
+        treated,
+        evidence=f"{seen} {refit_evidence}".strip(),
         is_seen=bool(seen),
-        is_large=True,
+        is_large=suspect is ranking.suspect,
         details=suspect.address,
         mends_damage=True,
-        check=None if seen else partial(_doubt, number),
+        check=None if seen else partial(_doubt, number, case),
     )
+
+
+def _in_ranking(subject: Subject, number: int, ranking: Ranking) -> Neuron:
+    anatomy = subject.network.anatomy
+    ranked = [one for one in ranking.neurons if numbers(anatomy, [one]) == [number]]
+    return ranked[0] if ranked else neuron(anatomy, number, 0.0, "")
+
+
+def _loss(case: Case, weights: Weights) -> float:
+    """On rows that no weight was fitted to."""
+    rows = case.rows(case.compare, MOST_EXAMINED_ROWS)
+    return -Effect.of(Answers.of(case.subject, rows), Answers.of(case.subject.with_weights(weights), rows)).loss_gain
 
 
 def _refitted(sample: Subject, number: int) -> Weights:
@@ -122,10 +141,35 @@ def _has_close_rival(ranking: Ranking) -> bool:
     return any(other.score > RUNNER_UP * first.score for other in others)
 
 
-def _doubt(number: int, cured: Case) -> str:
+def _doubt(number: int, case: Case, cured: Case) -> str:
+    if _offsets_do_as_well(case, cured):
+        return "adding a constant to each output helps about as much"
     anatomy = cured.subject.network.anatomy
-    others = [neuron for neuron in cured.rank(cured).neurons if numbers(anatomy, [neuron]) != [number]]
-    return DIFFUSE if any(neuron.measures["gain"] >= LEFT_FOR_OTHERS for neuron in others) else ""
+    others = [other for other in cured.rank(cured).neurons if numbers(anatomy, [other]) != [number]]
+    return DIFFUSE if any(other.measures["gain"] >= LEFT_FOR_OTHERS for other in others) else ""
+
+
+def _offsets_do_as_well(case: Case, cured: Case) -> bool:
+    """The plain control. Any neuron that always fires can stand in for the biases of the outputs."""
+    subject = case.subject
+    x, y = subject.tensors(case.rows(case.fit, min(case.passes / 4, MOST_REFIT_ROWS)))
+    out = subject.network.logits(x)
+    offsets = torch.zeros(out.shape[1], device=out.device, requires_grad=True)
+    optimizer = torch.optim.LBFGS([offsets], line_search_fn="strong_wolfe")
+
+    @torch.enable_grad()
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        loss = subject.task.loss(out + offsets, y).mean()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    rows = case.rows(case.held, MOST_REFIT_ROWS)
+    as_it_is = Answers.of(subject, rows)
+    shifted = Answers.of(case.cured(Cure(offsets=offsets.detach())).subject, rows)
+    refit_gain = Effect.of(as_it_is, Answers.of(cured.subject, rows)).loss_gain
+    return Effect.of(as_it_is, shifted).loss_gain >= RUNNER_UP * refit_gain
 
 
 EXPERIMENTS = Experiments(without_gradients, cures={Turn.SLOW: propose})

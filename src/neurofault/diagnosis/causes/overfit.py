@@ -7,6 +7,7 @@ from neurofault.core.errors import listing
 from neurofault.core.statistics import share_test
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.experiments import Experiments
+from neurofault.diagnosis.matching import matching
 from neurofault.diagnosis.outcome import P_VALUE, Found, NotFound, NotTested, Outcome
 from neurofault.diagnosis.training.change import Change
 from neurofault.diagnosis.training.facts import Facts
@@ -32,6 +33,8 @@ def observe(case: Case) -> Outcome:
         return NotTested("the gap between the training rows and the data could be chance; give more rows")
     if case.subject.near_chance:
         return NotTested("the model is no better than chance on the data, and one that is only overfitted would be")
+    if _confuses_whole_classes(case, gap):
+        return NotTested("most rows of some classes get one other class, which overfitting does not explain")
     if case.drift:
         return NotTested("the data differs from the training data, which gives the same gap; give rows of its kind")
 
@@ -40,6 +43,16 @@ def observe(case: Case) -> Outcome:
         "others, whose inputs are of the same kind."
     )
     return Found([Finding("overfit", SUMMARY, evidence, accounts_for=gap)])
+
+
+def _confuses_whole_classes(case: Case, gap: float) -> bool:
+    subject = case.subject
+    if not subject.task.confuses_classes:
+        return False
+    y = subject.y[case.both_sides]
+    predicted = subject.evaluation.predicted[case.both_sides]
+    if_matched = matching(y, predicted, subject.task.count)[y] == predicted
+    return bool(if_matched.mean() - case.passed.mean() > gap / 2)
 
 
 def suspects(facts: Facts) -> Iterator[Suspect]:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from neurofault.core.errors import InputError
 from neurofault.diagnosis.differences import quantization
 from neurofault.diagnosis.differences.activations import activation
 from neurofault.diagnosis.differences.channels import bias_or_statistics, epsilon
@@ -205,7 +206,10 @@ EXPLANATIONS: tuple[Callable[[Site], Explanation | None], ...] = (
 
 def explain(site: Site) -> Explanation | None:
     for test in EXPLANATIONS:
-        explanation = test(site)
+        try:
+            explanation = test(site)
+        except InputError:  # the model refuses the changed values, as it does tokens in the place of segments
+            continue
         if explanation is not None:
             return explanation
     return None

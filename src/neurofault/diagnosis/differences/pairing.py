@@ -6,10 +6,12 @@ import numpy as np
 
 from neurofault.core import Model
 from neurofault.core.errors import InputError
+from neurofault.core.options import OF_TARGETS
 from neurofault.diagnosis.differences.versions import Version
+from neurofault.io.fitting.tokens import most_tokens
 from neurofault.tasks.choice import asked_for
 
-SHARED = ("bounds", "classes", "columns", "transformer", "tokenizer", "pooling")
+SHARED = ("bounds", "classes", "columns", "transformer", "tokenizer", "pooling", *OF_TARGETS)
 NORMALISATION = ("mean", "std")
 
 
@@ -18,8 +20,8 @@ def paired(first: Model, second: Model) -> tuple[Model, Model]:
     tolerances = [model.tolerance for model in (first, second) if model.tolerance is not None]
     tolerance = min(tolerances, default=None)
     task = asked_for(first) or asked_for(second)
-    paired_first = replace(_fed_like(first, second), tolerance=tolerance, task=task)
-    paired_second = replace(_fed_like(second, first), tolerance=tolerance, task=task)
+    paired_first = _fed_like(replace(first, tolerance=tolerance, task=task), second)
+    paired_second = _fed_like(replace(second, tolerance=tolerance, task=task), first)
     return paired_first, paired_second
 
 
@@ -29,6 +31,8 @@ def _fed_like(model: Model, other: Model) -> Model:
     missing = {name: getattr(other, name) for name in names if getattr(model, name) is None}
     if other.preprocessor.resize and not model.preprocessor.resize:
         missing["preprocessor"] = other.preprocessor
+    if "tokenizer" in missing and other.tokenizer is not None:  # an export does not say how many positions it has
+        missing["input_shape"] = model.input_shape or (most_tokens(other),)
     return replace(model, **missing)
 
 

@@ -35,7 +35,19 @@ def recomputed(subject: Subject, rows: np.ndarray) -> Statistics:
     layers = sites(network)
     if not layers:
         return {}
-    rows = shares.resampled(subject, rows)
+    judge = subject
+    if were_never_updated(network, layers):  # which shares the model expects shows only once it has some statistics
+        judge = subject.with_weights(weights_of(_measured(subject, rows, layers)))
+    return _measured(subject, shares.resampled(judge, rows), layers)
+
+
+def were_never_updated(network: Network, layers: list[StatisticNames]) -> bool:
+    tensors = stored(network)
+    return any(not tensors[mean].any() and (tensors[variance] == 1).all() for mean, variance in layers)
+
+
+def _measured(subject: Subject, rows: np.ndarray, layers: list[StatisticNames]) -> Statistics:
+    network = subject.network
     rows = np.random.default_rng(subject.seed).permutation(rows)[:ROWS]  # sorted rows would give batches of one class
     fitting_rows = min(BATCH, MOST_ELEMENTS // network.anatomy.widest)
     batch_size = max(fitting_rows, LEAST_BATCH, network.batch_size)

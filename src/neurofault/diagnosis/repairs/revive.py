@@ -15,6 +15,8 @@ from neurofault.diagnosis.repairs.training import train
 ROWS = 256  # a neuron that fires for one row in 50 goes unseen on these less than 1% of the time
 VALIDATION_SHARE = 0.2  # of the rows, which choose between the two ways to revive
 
+FAR_BELOW = 8  # standard deviations of the living neurons' biases, and one of their values
+
 # For fitting the biases alone.
 STEPS = 60
 BATCH = 64
@@ -85,6 +87,31 @@ def _starting_changes(network: Network, x: Tensor, silent: np.ndarray) -> list[_
     return changes
 
 
+def with_usual_biases(subject: Subject, rows: np.ndarray, silent: np.ndarray) -> Weights:
+    """Gives the silent neurons whose own bias keeps them so the median bias of their layer's others. It reads no label.
+
+    It is empty unless that holds for most of the silent neurons.
+    """
+    network = subject.network
+    anatomy = network.anatomy
+    x = subject.tensors(subject.spread(rows, ROWS))[0]
+    changes: list[_BiasChange] = []
+    for place in np.unique(anatomy.depth[silent]).tolist():
+        layer = anatomy.layers[place]
+        is_silent = network.tensor(silent[anatomy.depth == place])
+        if not _has_plain_bias(layer) or is_silent.all():
+            continue
+        parameter = layer.slots[-1].parameter
+        positions = entries(network, layer, list(range(layer.size)))[-1].positions[:, 0]
+        biases = network.parameters[parameter].flatten()[positions]
+        shortfalls = biases[~is_silent].median() - biases
+        unit = network.with_weights(_changed_biases(network, changes)).values(x, [place]).std(0).median()
+        is_far = is_silent & (shortfalls > FAR_BELOW * biases[~is_silent].std().nan_to_num(0) + unit)
+        changes.append(_BiasChange(parameter, positions[is_far], torch.ones_like(unit), shortfalls[is_far]))
+    is_most = 2 * sum(len(change.positions) for change in changes) > silent.sum()
+    return _changed_biases(network, changes) if is_most else {}
+
+
 def rebiased(subject: Subject, rows: np.ndarray, silent: np.ndarray, from_usual: bool = True) -> Weights:
     """Fits the biases of the marked neurons, and nothing else.
 
@@ -138,4 +165,5 @@ def repair(request: Request) -> Patch:
     biases = rebiased(subject, training, silent)
     biases_only = Patch(biases, what=what)
     all_weights = Patch(retrained(subject, training, biases), what=f"{what} and training all weights")
-    return max(biases_only, all_weights, key=accuracy)
+    usual = with_usual_biases(subject, training, silent)
+    return max([*([Patch(usual, what=what)] if usual else []), biases_only, all_weights], key=accuracy)

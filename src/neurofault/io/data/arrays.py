@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from neurofault.core import Arrays, Data, Subject, revised
 from neurofault.core.errors import InputError
+from neurofault.core.normalisation import Normalisation, NormalisedSpace
 from neurofault.core.strings import compact, holds_strings
 from neurofault.io.data import column_arrays
 from neurofault.io.data.npz import names_in, read_npz
@@ -17,7 +19,16 @@ from neurofault.modalities.several import SeveralSpace
 FAILURES = "failures.npz"
 FAILURE_KEYS = ("y", "predicted", "source", "distance")
 SETTING_KEYS = ("kind", "max_value", "multi_label")  # Each holds one value, for the attribute of `Data` of its name.
-SUITE_KEYS = {"x", *FAILURE_KEYS, *SETTING_KEYS, "classes", "sample_rate", "input_names", *column_arrays.KEYS}
+SUITE_KEYS = {
+    "x",
+    *FAILURE_KEYS,
+    *SETTING_KEYS,
+    "classes",
+    "sample_rate",
+    "input_names",
+    "normalisation",
+    *column_arrays.KEYS,
+}
 
 
 def is_suite(path: Path) -> bool:
@@ -48,7 +59,11 @@ def described(stored: Mapping[str, np.ndarray], inputs: Sequence[str], y: str) -
     x = _inputs(stored, stored[inputs[0]])
     settings = {key: stored[key].item() for key in SETTING_KEYS if key in stored}
     data = with_metadata(x, stored[y], stored)
-    return revised(data, seeds=stored["source"], **settings)
+    if data.inputs:
+        main = stored[inputs[0]]
+        data = revised(data, x=main, inputs={name: None if one is main else one for name, one in dict(x).items()})
+    normalisation = Normalisation(*map(tuple, stored.get("normalisation", np.zeros((2, 0))).tolist()))
+    return revised(data, seeds=stored["source"], normalisation=normalisation, **settings)
 
 
 def _inputs(stored: Mapping[str, np.ndarray], main: np.ndarray) -> np.ndarray | Arrays:
@@ -81,6 +96,7 @@ def description(subject: Subject, x: np.ndarray) -> Arrays:
         "kind": space.main.modality.name,
         "max_value": space.main.max_value or 0,
         "sample_rate": data.sample_rate,
+        "normalisation": astuple(space.normalisation) if isinstance(space, NormalisedSpace) else None,
     }
     if data.columns is not None:
         values |= column_arrays.of_constraints(data.columns)

@@ -14,8 +14,10 @@ from PIL import ExifTags, Image, ImageOps
 from neurofault.core import Files, Model
 from neurofault.core.errors import InputError, reading
 from neurofault.core.limits import within
+from neurofault.core.other_reading import MOST_ROWS, OtherReading
 from neurofault.io.data.pixels import CHANNEL_COUNTS, Processor, Size, check_size, resize_and_crop, size_text
 
+MOST_VALUES = 2**27  # in the rows that are read a second time
 USUAL_SIZE = (224, 224)
 SAVED_FAILURE = re.compile(r"row\d+_as_.+\.png")
 LAST_UNTURNED_ORIENTATION = 4  # The EXIF orientations above this one swap the height and the width.
@@ -35,6 +37,8 @@ class Images(Files):
     squeeze: bool = False  # If it is set, resizing does not keep the aspect ratio.
     resample: int = Image.Resampling.BILINEAR
     processor: Processor | None = None
+    turned: frozenset[int] = frozenset()  # The rows whose files have an EXIF orientation.
+    upright: bool = True  # If it is not set, that orientation is ignored.
     dtype = np.dtype(np.uint8)
 
     @classmethod
@@ -43,13 +47,16 @@ class Images(Files):
             check_size(size)
         sizes = set()
         base_modes = set()
-        for file in files:
+        turned = set()
+        for row, file in enumerate(files):
             with reading(file, "an image"), _open(file) as image:
                 sizes.add(_upright_size(image))
+                if _orientation(image) != 1:
+                    turned.add(row)
                 base_modes.add(Image.getmodebase(image.mode))
         default_size = sizes.pop() if len(sizes) == 1 else USUAL_SIZE
         channels = 1 if base_modes <= {"L"} else 3
-        return cls(files, stamps, size or default_size, channels, size_given=size is not None)
+        return cls(files, stamps, size or default_size, channels, size_given=size is not None, turned=frozenset(turned))
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -57,6 +64,19 @@ class Images(Files):
 
     def stored_sizes(self, rows: np.ndarray) -> np.ndarray:
         return np.array([_stored_width_and_height(self.files[row]) for row in rows])
+
+    def other_readings(self, places: np.ndarray) -> list[OtherReading]:
+        turned = places[np.isin(places, list(self.turned))]
+        row_values = int(np.prod(self.shape[1:]))
+        some = turned[: min(MOST_ROWS, MOST_VALUES // row_values + 1)]
+        if not len(some):
+            return []
+        as_stored = replace(self, upright=False, size_given=True)[some]
+        return [OtherReading(some, as_stored, exif_sentence(len(turned), len(places)))]
+
+    def image(self, row: int) -> Image.Image:
+        """At its own size and in RGB, as torchvision's ImageFolder gives one to a transform."""
+        return Image.fromarray(replace(self, channels=3, processor=None).decoded(self.files[row]))
 
     def fingerprint(self) -> str:
         return repr((self.stamps, self.shape, self.crop, self.squeeze, self.processor or self.resample))
@@ -101,7 +121,7 @@ class Images(Files):
     def decoded(self, file: Path) -> np.ndarray:
         """One file's pixels at their own size, or as the processor makes them."""
         with reading(file, "an image"), warnings.catch_warnings(action="ignore"), _open(file) as image:
-            seen = _as_seen(image, self.channels)
+            seen = _as_seen(ImageOps.exif_transpose(image) if self.upright else image, self.channels)
             pixels = np.atleast_3d(np.asarray(seen))
         if self.processor is None or _is_saved_failure(file):
             return pixels
@@ -149,16 +169,25 @@ def _stored_width_and_height(path: Path) -> tuple[int, int]:
 
 def _upright_size(image: Image.Image) -> Size:
     """The height and the width, once the image is turned as its EXIF orientation says."""
-    if "exif" in image.info:
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        if orientation > LAST_UNTURNED_ORIENTATION:
-            return image.width, image.height
+    if _orientation(image) > LAST_UNTURNED_ORIENTATION:
+        return image.width, image.height
     return image.height, image.width
 
 
+def _orientation(image: Image.Image) -> int:
+    return (image.getexif().get(ExifTags.Base.Orientation) or 1) if "exif" in image.info else 1
+
+
+def exif_sentence(turned: int, rows: int) -> str:
+    return (
+        f"{turned:,} of the {rows:,} photos have an EXIF rotation. We turn them upright, which gives {{ours}}. As they "
+        "are stored, which is how Image.open and torchvision's ImageFolder read them, it is {theirs}. To read them "
+        "as we do, call ImageOps.exif_transpose(image) first."
+    )
+
+
 def _as_seen(image: Image.Image, channels: int) -> Image.Image:
-    """The image upright, in bytes, and on white where it is transparent."""
-    image = ImageOps.exif_transpose(image)
+    """The image in bytes, and on white where it is transparent."""
     if image.mode.startswith("I") or image.mode == "F":
         image = _scaled_to_bytes(image)
     if image.has_transparency_data:

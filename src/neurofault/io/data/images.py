@@ -75,6 +75,8 @@ def fitted(data: Data, model: Model) -> Data:
         processed_shape = _processed_shape(stored, processor)
         if processed_shape is None:
             return data
+        if stored.dtype.kind == "f" and stored[:ROWS_SAMPLED_FOR_SCALE].min() < 0:  # the user's pipeline has run
+            return data
         if not _holds_bytes(stored):
             return _with_guess(data, _doubt_about_dtype(stored.dtype))
         height, width, channels = processed_shape

@@ -9,17 +9,16 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset
 
 from neurofault.core import Data, DataSource, Guess, grouped, head, revised, sourced
+from neurofault.core.command import Variable
 from neurofault.core.errors import InputError, choose, listing, reading
 from neurofault.core.limits import existing
 from neurofault.core.options import at_least
 from neurofault.core.result import strict
 from neurofault.io.data import (
     array_files,
-    arrays,
     audio,
     cifar,
     downloads,
-    failures_csv,
     file_lists,
     folders,
     idx,
@@ -30,10 +29,9 @@ from neurofault.io.data import (
 )
 from neurofault.io.data.tables import cells, features
 from neurofault.io.data.tables.table_file import TableOptions
+from neurofault.io.data.transformed import ONLY_FOR_FILES, Transform, transformed
 
 SUFFIXES_WITH_LABELS = (*cells.SUFFIXES, ".npz", ".bin", ".tgz")
-# Failures carry their labels and frozen columns, so these options of the data that they came from do not apply.
-NOT_FOR_SUITES = ("labels", "label", "freeze", "drop", "group", "text", "inputs")
 LEAST_SECONDS = 0.001
 
 
@@ -94,7 +92,7 @@ class _Location:
 
 
 def load_data(
-    name: str | PathLike[str] | Dataset | DataLoader,
+    name: str | PathLike[str] | Dataset | DataLoader | Data | tuple[Any, Any],
     *,
     split: str | None = None,
     limit: int | None = None,
@@ -114,6 +112,7 @@ def load_data(
     group: Sequence[str] = (),
     text: Sequence[str] = (),
     inputs: Sequence[str] = (),
+    transform: Transform | None = None,
 ) -> Data:
     """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
 
@@ -129,6 +128,9 @@ def load_data(
     size: of decoded images. sample_rate, seconds: of decoded audio. Each defaults to what the model takes.
     crop: the share of a resized image's sides that is kept. resize: "crop" keeps its aspect ratio, "squeeze" does not.
     kind, max_value: as for `Data`.
+    transform: for image files. It takes a PIL image and returns what the model gets, as in torchvision's ImageFolder.
+
+    Given data that is loaded already, it returns that data with another size, crop, sample rate, kind or limit.
     """
     given = _DataOptions(
         split=split,
@@ -155,11 +157,17 @@ def load_data(
     at_least("seconds", seconds, LEAST_SECONDS)
     choose(folders.SPLITS, given.chosen_split, "--split")
     options = replace(given, group=_as_names(group), text=_as_names(text), inputs=_as_names(inputs))
+    if transform and not isinstance(name, str | PathLike):
+        raise InputError(ONLY_FOR_FILES)
     if isinstance(name, Dataset | DataLoader):
         return _from_torch(name, options)
-    data = _from_disk(name, options)
-    recorded = {option: value for option, value in vars(given).items() if value is not None and value != ()}
-    return head(sourced(data, options=strict(recorded)), limit)
+    if isinstance(name, Data | tuple):
+        return head(_converted(as_data(name), options), limit)
+    data = _from_disk(name, options, transform)
+    recorded = strict({option: value for option, value in vars(given).items() if value is not None and value != ()})
+    if transform:
+        recorded["transform"] = Variable("transform")
+    return head(sourced(data, options=recorded), limit)
 
 
 def _as_names(names: Sequence[str]) -> Sequence[str]:
@@ -175,7 +183,7 @@ def _from_torch(given: Dataset | DataLoader, options: _DataOptions) -> Data:
     return _converted(sourced(data, files=files), options)
 
 
-def _from_disk(name: str | PathLike[str], options: _DataOptions) -> Data:
+def _from_disk(name: str | PathLike[str], options: _DataOptions, transform: Transform | None) -> Data:
     path = Path(name).expanduser()
     guesses = []
     if str(name) in downloads.PUBLISHED and not path.exists():
@@ -192,8 +200,10 @@ def _from_disk(name: str | PathLike[str], options: _DataOptions) -> Data:
         guesses.append(Guess("labels", sentence, "--label", doubtful=True))
     if options.group and not data.groups:
         data = _grouped_by_arrays(data, location, options.group)
+    if transform:
+        data = transformed(head(data, options.limit), transform)
     data = _converted(data, options)
-    source = DataSource(str(name), _input_files(data, location))
+    source = DataSource(str(name), _input_files(data, location), is_path=True)
     return revised(data, source=source, guesses=(*guesses, *data.guesses))
 
 
@@ -325,26 +335,6 @@ def _input_files(data: Data, location: _Location) -> tuple[Path, ...]:
     files += data.source.files
     files += data.paths
     return tuple(file.absolute() for file in files)
-
-
-def load_suite(name: str | PathLike[str], **options: Any) -> Data:
-    """As `load_data`, but a run folder stands for its saved failures, whatever other data lies in it."""
-    path = Path(name).expanduser()
-    suite_options = {option: value for option, value in options.items() if option not in NOT_FOR_SUITES}
-    suite = path if path.name == arrays.FAILURES else path / arrays.FAILURES
-    if suite.exists():
-        return sourced(load_data(suite, **suite_options), name=str(name))
-
-    export = failures_csv.find(path)
-    if export is not None:
-        suite_options.pop("encoding", None)  # An export is always UTF-8.
-        columns = failures_csv.columns_of(export)
-        data = load_data(export, label=columns.label, text=columns.text, drop=columns.drop, **suite_options)
-        return sourced(data, name=str(name))
-
-    if (path / "result.json").exists():
-        raise InputError(f"{name} is a run that saved no {arrays.FAILURES}. Give the folder of `check` or `generate`.")
-    return load_data(name, **options)
 
 
 def as_data(given: Any) -> Data:

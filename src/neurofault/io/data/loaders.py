@@ -15,9 +15,17 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler
 from neurofault.core import Arrays, Data, DataSource, head, holds_text, revised
 from neurofault.core.errors import InputError
 from neurofault.core.limits import within
+from neurofault.core.other_reading import MOST_ROWS, OtherReading
 from neurofault.core.progress import track
 from neurofault.io.data import item_fields
 from neurofault.io.data.item_fields import ChosenFields
+
+TRIED_TWICE = 32  # rows, which show most random transforms
+RANDOM = (
+    "The data's items differ each time that they are read, as they do with random augmentation. We keep the first "
+    "reading, which gives {ours}, and a second gives {theirs}. To evaluate a model, leave random crops, flips and "
+    "noise out of the transform."
+)
 
 
 class _RowFile:
@@ -49,12 +57,31 @@ class _RowFile:
 
 
 def read(given: Dataset | DataLoader, limit: int | None, label: str | int | None, inputs: Sequence[str] = ()) -> Data:
+    data = _read_once(given, limit, label, inputs, seed=0)
+    if isinstance(dataset_of(given), IterableDataset):  # which may go on where it stopped
+        return data
+
+    def other_inputs(rows: int) -> np.ndarray | None:
+        """Those of a second reading, if they differ and the labels do not. A sampler that draws rows changes both."""
+        again = _read_once(given, min(rows, len(data)), label, inputs, seed=1)
+        count = len(again)
+        x = np.asarray(again.x)[:count]
+        is_same_rows = np.array_equal(again.y, data.y[:count])
+        return x if is_same_rows and not np.array_equal(x, np.asarray(data.x)[:count], equal_nan=True) else None
+
+    x = None if other_inputs(TRIED_TWICE) is None else other_inputs(MOST_ROWS)
+    return data if x is None else revised(data, other_readings=(OtherReading(np.arange(len(x)), x, RANDOM),))
+
+
+def _read_once(
+    given: Dataset | DataLoader, limit: int | None, label: str | int | None, inputs: Sequence[str], seed: int
+) -> Data:
     is_batched = isinstance(given, DataLoader) and given.batch_sampler is not None
     chosen = None
     labels = []
     other_inputs = []
     with tempfile.TemporaryFile() as file, torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         main_input = _RowFile(file)
         for original in track(_items(given), "reading"):
             if chosen is None:

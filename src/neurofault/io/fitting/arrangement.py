@@ -51,8 +51,9 @@ def arrange(
 
     fed = data
     fed_space = space
+    as_codes = inputs is not None and several.main_holds_codes(model, data)
     if inputs:
-        fed, fed_space = several.pack(data, space, inputs.names)
+        fed, fed_space = several.pack(data, replace(space, frozen=space.frozen | as_codes), inputs.names)
 
     def try_layout(layout: Layout) -> Arrangement | None:
         try:
@@ -61,7 +62,7 @@ def arrange(
             errors.append(error)
             return None
         main_steps = replace(main_steps, transform=transform)
-        steps = _steps_for_all_inputs(model, fed_space, main_steps, inputs)
+        steps = _steps_for_all_inputs(model, fed_space, main_steps, inputs, as_codes)
         reading = Reading(model, fed_space, steps, None, fed.x[rows], device, task_for(model, data))
         accepted = try_reading(reading, data, errors)
         return None if accepted is None else Arrangement(accepted, fed, main_steps)
@@ -90,10 +91,10 @@ def _sample_rows(data: Data, include_gap: bool) -> np.ndarray:
 
 
 def _steps_for_all_inputs(
-    model: Model, space: Space, main_steps: Preprocessing, inputs: several.InputMatch | None
+    model: Model, space: Space, main_steps: Preprocessing, inputs: several.InputMatch | None, as_codes: bool
 ) -> Preprocessing:
     """With several inputs, the feed unpacks each row, and applies the steps to the main input alone."""
     if inputs is None or not isinstance(space, SeveralSpace):
         return main_steps
-    feed = SeveralFeed(space, main_steps, inputs.arguments, inputs.keywords, input_dtype_of(model.module))
+    feed = SeveralFeed(space, main_steps, inputs.arguments, inputs.keywords, input_dtype_of(model.module), as_codes)
     return Preprocessing(Layout(space.shape), feed=feed)

@@ -9,8 +9,9 @@ import torch
 
 from neurofault.core import Data, Model, Network, Space, Subject, pick_device, revised
 from neurofault.core.errors import InputError
+from neurofault.core.normalisation import Normalisation
 from neurofault.core.options import at_least
-from neurofault.io.fitting import sharing
+from neurofault.io.fitting import sharing, texts
 from neurofault.io.fitting.fit import fit
 from neurofault.modalities.several import unpacked
 from neurofault.runtime import parity
@@ -29,11 +30,13 @@ def attach(
     batch_size: int | None = None,
     may_be_broken: bool = False,
 ) -> Iterator[Subject]:
-    """With `may_be_broken`, a model is taken even if its weights are NaN, or it has fewer outputs than classes."""
+    """With `may_be_broken`, a model is taken even if its weights are NaN, or it lacks some classes or tokens."""
     at_least("seed", seed, 0)
     at_least("batch_size", batch_size, 1)
     with torch.inference_mode(False):
         reading, data = fit(model, data, pick_device(device))
+        if not may_be_broken:
+            texts.require_embedded(reading, data)
         with running(reading, batch_size) as network:
             if may_be_broken:
                 task = network.task.with_room_for(data, network.model)
@@ -50,8 +53,7 @@ def _broken_layers(network: Network) -> tuple[str, ...]:
     names = [name for name, tensor in numbers.items() if not tensor.abs().max() < HUGE]
     if not names or network.task.answered(network.logits(network.decode(network.sample))).all():
         return ()
-    known = network.model.source.layer_names
-    return tuple(dict.fromkeys(known.get(name) or name.rpartition(".")[0] or name for name in names))
+    return tuple(dict.fromkeys(map(network.layer_of, names)))
 
 
 def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
@@ -83,6 +85,8 @@ def _subject(network: Network, data: Data, seed: int) -> Subject:
 
 def _with_guesses_of(subject: Subject, data: Data) -> Data:
     """The subject's kind and scale hold for other data too, if that is of the same type and states no kind."""
+    if data.normalisation is None and data.x.dtype.kind == "f":
+        data = revised(data, normalisation=subject.data.normalisation or Normalisation())
     if data.kind or data.x.dtype != unpacked(subject.data).x.dtype:
         return data
     space = subject.network.space.main

@@ -11,6 +11,7 @@ from neurofault.io.fitting import misfit, several, texts, transformer
 from neurofault.io.fitting.arrangement import arrange
 from neurofault.io.fitting.configuration import configured
 from neurofault.io.fitting.guesses import arrangement_guesses
+from neurofault.io.fitting.normalised import with_normalisation
 from neurofault.io.fitting.scale import scale_guesses, space_of, with_columns
 from neurofault.io.fitting.trial import try_reading
 from neurofault.modalities.several import unpacked
@@ -45,6 +46,7 @@ def _fit_text(model: Model, data: Data, device: torch.device) -> tuple[Reading, 
 
 
 def _fit_numbers(model: Model, data: Data, device: torch.device) -> tuple[Reading, Data]:
+    model, data = with_normalisation(model, data)
     data = with_columns(data, model.bounds, for_transformer=model.transformer is not None)
     transform = None
     if model.transformer is not None:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from neurofault.core import Columns, Layout, Model, Preprocessing, Space
 from neurofault.core.errors import InputError, listing
+from neurofault.core.normalisation import NormalisedSpace
 from neurofault.modalities.image.layout import channel_axis
 
 
@@ -71,6 +72,7 @@ def preprocessing(
         blue_first=model.preprocessor.blue_first,
         order=None if order is None else torch.tensor(order.flatten(), device=device),
         invert=float(space.low + space.high) if model.invert else None,
+        normalise=space.normalised if isinstance(space, NormalisedSpace) else None,
         shape=() if order is None else order.shape,
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurofault.core import Columns, Data, Files, Guess, Need, Space, holds_text, revised
 from neurofault.core.errors import InputError, choose
+from neurofault.core.normalisation import Normalisation, NormalisedSpace
 from neurofault.core.options import at_least
 from neurofault.io.fitting.calling import place_names
 from neurofault.modalities.choice import MODALITIES
@@ -54,6 +55,8 @@ def space_of(data: Data, bounds: Bounds) -> Space:
     columns = data.columns
     if columns is not None and kind == "table":
         return _table_space(data, columns, bounds)
+    if data.normalisation and not bounds:
+        return _normalised_space(data, data.normalisation)
     low, high = np.array(bounds or _default_bounds(data, kind), dtype=np.float64)
     return Space(
         MODALITIES[kind],
@@ -66,12 +69,28 @@ def space_of(data: Data, bounds: Bounds) -> Space:
     )
 
 
+def _normalised_space(data: Data, normalisation: Normalisation) -> Space:
+    shape = data.x.shape[1:]
+    has_channels_first = len(shape) == 3 and shape[2] not in IMAGE_CHANNELS
+    return NormalisedSpace(
+        MODALITIES["image"],
+        shape,
+        low=np.asarray(0.0),
+        high=np.asarray(1.0),
+        whole=np.asarray(False),
+        frozen=np.asarray(False),
+        max_value=None,
+        normalisation=normalisation,
+        along=(-1, 1, 1) if has_channels_first else (-1,),
+    )
+
+
 def _default_bounds(data: Data, kind: str) -> tuple[float, float]:
     """Floats that leave the usual bounds are taken as the model gets them, with the range that they have."""
     if kind == "audio":
         return AUDIO_BOUNDS
-    x = data.x
-    if not isinstance(x, np.ndarray) or x.dtype.kind != "f":
+    x = getattr(data.x, "array", data.x)  # resizing keeps an array's range
+    if not isinstance(x, np.ndarray) or data.x.dtype.kind != "f":
         return USUAL_BOUNDS
     sample = x[:: max(len(x) // SAMPLED_ROWS, 1)]
     if not (sample.min() < -ROUNDING or sample.max() > 1 + ROUNDING):
@@ -213,7 +232,7 @@ def scale_guesses(data: Data, space: Space, bounds: Bounds) -> Iterator[Guess]:
     elif space.whole.all() and kind != "table" and data.max_value is None:
         yield Guess("scale", "The stored whole numbers are given to the model as they are.", "--max-value")
 
-    if bounds is None:
+    if bounds is None and not data.normalisation:
         if kind == "table":
             limits = "Each column ranges from its least to its greatest value"
         else:

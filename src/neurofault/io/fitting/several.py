@@ -7,9 +7,12 @@ from inspect import Parameter, signature
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import nn
 
 from neurofault.core import Data, Guess, Model, Space, revised
+from neurofault.core.data import may_be_codes
 from neurofault.core.errors import InputError, listing
+from neurofault.io.fitting.swaps import swapped
 from neurofault.modalities.several import Packed, Part, Several, SeveralSpace
 
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -68,6 +71,7 @@ def match(model: Model, data: Data) -> InputMatch | None:
     if main not in (*arguments, *keywords):
         raise InputError(f"The model does not take {main}, the data's largest input. Name the others with --inputs.")
 
+    arguments = list(swapped(model, dict(zip(needed, arguments, strict=True))).values())
     names = list(dict.fromkeys([main, *arguments, *keywords]))
     wanted_shapes = dict(zip(arguments, needed.values(), strict=True))
     return InputMatch(
@@ -116,6 +120,11 @@ def _size(shape: Shape) -> int:
     return math.prod(length or 0 for length in shape)
 
 
+def main_holds_codes(model: Model, data: Data) -> bool:
+    """Whether all inputs are whole numbers, and the model looks some up. It then gets them as they are."""
+    return may_be_codes(data.x) and any(isinstance(part, nn.Embedding) for part in model.module.modules())
+
+
 def pack(data: Data, inner: Space, names: Sequence[str]) -> tuple[Data, SeveralSpace]:
     """`inner` is the space of the main input, which is the first in `names`. The other inputs are frozen."""
     others = [np.asarray(data.inputs[name]) for name in names[1:]]
@@ -124,7 +133,7 @@ def pack(data: Data, inner: Space, names: Sequence[str]) -> tuple[Data, SeveralS
             raise InputError(f"The input {name} holds NaN or infinity. Remove those rows or fill the values.")
     named_arrays = zip(names, (data.x, *others), strict=True)
     parts = tuple(Part(name, array.shape[1:], array.dtype) for name, array in named_arrays)
-    rest = np.concatenate([values.reshape(len(values), -1) for values in others], axis=1)
+    rest = np.concatenate([values.reshape(len(values), math.prod(values.shape[1:])) for values in others], axis=1)
 
     def per_element(of_main: ArrayLike, of_rest: ArrayLike) -> np.ndarray:
         main_part = np.broadcast_to(of_main, inner.shape).ravel()

@@ -13,7 +13,7 @@ from neurofault.core import Data, Guess, Layout, Model, Preprocessing, Reading, 
 from neurofault.core.errors import InputError, counted, listing
 from neurofault.io.fitting import tokens
 from neurofault.modalities.text.modality import Text
-from neurofault.modalities.text.space import TextFeed, TextSpace, of_lengths
+from neurofault.modalities.text.space import TextFeed, TextSpace, of_lengths, token_table
 from neurofault.runtime import parity
 from neurofault.runtime.borrowing import borrowed
 from neurofault.runtime.neurons import outputs
@@ -89,8 +89,8 @@ def as_text(data: Data, names: Sequence[str]) -> Data:
 def read(model: Model, data: Data, device: torch.device) -> tuple[Reading, Data]:
     if model.tokenizer is None:
         raise InputError(
-            "The data is text, and the model has no tokenizer. Give a Hugging Face sequence classifier, or in Python "
-            "nf.Model(module, tokenizer=...)."
+            "The data is text, and the model has no tokenizer. Name its folder or its name on the hub with "
+            "--tokenizer, or in Python give nf.Model(module, tokenizer=...)."
         )
     if not holds_text(data):
         data = _table_as_text(data)
@@ -105,7 +105,7 @@ def read(model: Model, data: Data, device: torch.device) -> tuple[Reading, Data]
         sentence = f"{counted(empty, 'row')} given to the model with no text."
         guesses.append(Guess("layout", sentence, "--text", doubtful=True))
 
-    steps = Preprocessing(Layout(space.shape), feed=tokens.feed_for(model.module, space, sample))
+    steps = Preprocessing(Layout(space.shape), feed=tokens.feed_for(model, space, sample))
     reading = Reading(model, space, steps, None, sample, device, task_for(model, data))
     return reading, revised(data, guesses=tuple(dict.fromkeys(guesses)))
 
@@ -122,7 +122,20 @@ def _table_as_text(data: Data) -> Data:
     )
 
 
+def require_embedded(reading: Reading, data: Data) -> None:
+    """Refuses a tokenizer that gives the data a token which the model has no embedding for."""
+    space = reading.space
+    if not isinstance(space, TextSpace) or not space.embedded or len(space.tokenizer) <= space.embedded:
+        return
+    if space.highest_token(np.asarray(data.x)[: len(data)]) >= space.embedded:
+        raise InputError(
+            f"The tokenizer has {len(space.tokenizer):,} tokens and the model {space.embedded:,}, so it is another "
+            "model's. Name the one that the model was trained with in --tokenizer."
+        )
+
+
 def _text_space(model: Model) -> TextSpace:
+    table = token_table(model.module)
     return TextSpace(
         Text(),
         (2, tokens.most_tokens(model)),
@@ -132,6 +145,7 @@ def _text_space(model: Model) -> TextSpace:
         frozen=np.asarray(False),
         max_value=None,
         tokenizer=copy.deepcopy(model.tokenizer),
+        embedded=None if table is None else len(table),
     )
 
 

@@ -1,4 +1,4 @@
-"""How a model of transformers takes its tokens: how many at most, and under which keywords."""
+"""How a text model takes its tokens: how many at most, and under which keywords."""
 
 from inspect import Parameter, signature
 
@@ -6,16 +6,26 @@ import numpy as np
 from torch import nn
 
 from neurofault.core import Model
-from neurofault.core.errors import InputError
+from neurofault.core.errors import InputError, listing
+from neurofault.io.fitting.several import wanted
+from neurofault.io.fitting.swaps import swapped
 from neurofault.modalities.text.space import TextFeed, TextSpace, text_config
 
 MOST_TOKENS = 8192
 ARGUMENTS = ("input_ids", "attention_mask", "token_type_ids")
+# By a part of an input's name, what a tokenizer gives for it.
+MEANINGS = (
+    ("mask", "attention_mask"),
+    ("type", "token_type_ids"),
+    ("seg", "token_type_ids"),
+    ("position", "position_ids"),
+    ("input_ids", "input_ids"),
+)
 
 
 def most_tokens(model: Model) -> int:
     positions = _positions(model.module)
-    asked = model.input_shape[-1] if model.input_shape else None
+    asked = _fixed_length(model) or (model.input_shape[-1] if model.input_shape else None)
     if not asked:
         return min(int(model.tokenizer.model_max_length), positions or MOST_TOKENS, MOST_TOKENS)
     if positions and positions < asked:
@@ -34,19 +44,39 @@ def _positions(module: nn.Module) -> int | None:
     return positions if positions > 0 else None
 
 
-def feed_for(module: nn.Module, space: TextSpace, sample: np.ndarray) -> TextFeed:
+def feed_for(model: Model, space: TextSpace, sample: np.ndarray) -> TextFeed:
+    module = model.module
     parameters = signature(module.forward).parameters
     takes_any_keyword = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+    pad = _pad_token(module, space)
+    if not (takes_any_keyword or "input_ids" in parameters):
+        needed, _ = wanted(model)
+        arguments = swapped(model, _by_meaning(list(needed)))
+        return TextFeed(arguments, {}, pad, by_place=True, length=_fixed_length(model))
+
     available = {"attention_mask", *space.tokenize(sample)}
-    taken = [name for name in ARGUMENTS if takes_any_keyword or name in parameters]
-    arguments = tuple(name for name in taken if name in available)
-    if "input_ids" not in arguments:
-        raise InputError(
-            "The model does not take the keyword input_ids, as models of transformers do. Exports of text models, such "
-            "as to ONNX, are not run. Give the model that was exported, or a module whose forward takes input_ids."
-        )
+    taken = [name for name in ARGUMENTS if name in available and (takes_any_keyword or name in parameters)]
     options = {"use_cache": False} if "use_cache" in parameters else {}
-    return TextFeed(arguments, options, _pad_token(module, space))
+    return TextFeed(swapped(model, {name: name for name in taken}), options, pad)
+
+
+def _by_meaning(names: list[str]) -> dict[str, str]:
+    """What each input gets, by its name. Those whose names do not tell get what is left, in the order of BERT."""
+    meanings = {name: next((given for word, given in MEANINGS if word in name.lower()), "") for name in names}
+    left = [given for given in ARGUMENTS if given not in meanings.values()]
+    meanings = {name: given or (left.pop(0) if left else "") for name, given in meanings.items()}
+    if "input_ids" not in meanings.values() or "" in meanings.values():
+        raise InputError(
+            f"The model takes the inputs {listing(names, 30) or '(none)'}, and a tokenizer gives {listing(ARGUMENTS)}. "
+            "Give a model that takes those, or a module that wraps it."
+        )
+    return meanings
+
+
+def _fixed_length(model: Model) -> int | None:
+    """An export without dynamic axes takes only as many tokens as its example had."""
+    shapes = [shape for shape in wanted(model)[0].values() if shape]
+    return shapes[0][-1] if shapes else None
 
 
 def _pad_token(module: nn.Module, space: TextSpace) -> int | None:

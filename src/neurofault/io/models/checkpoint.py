@@ -99,9 +99,10 @@ def _read_file(path: Path, trust: bool) -> Checkpoint:
             raise ValueError("it is not a file that torch.save wrote") from error
 
 
-def load_into(model: Model, checkpoint: Checkpoint, key: str | None = None) -> Model:
-    """The checkpoint must have all of the model's tensors. The model that is returned saves itself in its form."""
-    match, guesses = states.match(model.module.state_dict(keep_vars=True), checkpoint.content, key, checkpoint.path)
+def load_into(model: Model, checkpoint: Checkpoint, key: str | None = None, strict: bool = True) -> Model:
+    """If `strict`, the checkpoint must have all tensors. The model that is returned saves itself in its form."""
+    model_state = model.module.state_dict(keep_vars=True)
+    match, guesses = states.match(model_state, checkpoint.content, key, checkpoint.path, strict)
     stored = states.state_of(match.holder)
     model.module.load_state_dict({name: stored[stored_key] for name, stored_key in match.keys.items()}, strict=False)
 
@@ -119,6 +120,7 @@ def load_into(model: Model, checkpoint: Checkpoint, key: str | None = None) -> M
         files=(*model.source.files, checkpoint.path, *shard_files),
         write=write,
         suffixes=_suffixes(checkpoint),
+        unloaded=match.unloaded,
     )
     return replace(model, source=source, guesses=(*model.guesses, *guesses))
 

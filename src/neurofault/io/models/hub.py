@@ -2,25 +2,29 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from neurofault.core import Guess, Model, ModelSource, Preprocessor
 from neurofault.core.errors import InputError, brief, require
 from neurofault.io.fitting.configuration import SEVERAL_LABELS
-from neurofault.io.models import sentence_transformers
+from neurofault.io.models import adapter, sentence_transformers, timm_models
 from neurofault.io.models import unsupported as foreign
 from neurofault.io.models.checkpoint import refusal
 from neurofault.io.models.processor import Processor
 from neurofault.io.models.states import some
+from neurofault.io.models.text_front import with_vocabulary
+from neurofault.io.models.unloaded import why_misshapen, why_missing
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
-ADAPTER = "adapter_config.json"
+TOKENIZER = "tokenizer_config.json"
 POOLER = "pooler."
 
 
@@ -39,11 +43,6 @@ def _loading(name: str) -> Iterator[None]:
 
 def _file(name: str, file: str) -> Path:
     folder = Path(name)
-    if (folder / ADAPTER).exists() and not (folder / CONFIG).exists():
-        raise InputError(
-            f"{name} holds a PEFT adapter, such as a LoRA, and not a whole model. Load it with peft, and write "
-            "model.merge_and_unload() and its tokenizer or image processor to a folder with save_pretrained."
-        )
     if folder.is_dir() and not (folder / file).exists():
         raise InputError(
             f"{name} is a folder without {file}. Give a model's file, or a folder to which both the model "
@@ -61,34 +60,38 @@ def _optional_json(name: str, file: str) -> Any:
     return None if path is None else json.loads(Path(path).read_bytes())
 
 
-def read(name: str, trust: bool, task: str | None = None) -> Model:
+def read(name: str, trust: bool, task: str | None = None, strict: bool = True, tokenizer: Any = None) -> Model:
     """A model without a head returns features, and so does any other for the task embedding."""
     folder = Path(name).expanduser()
     name = str(folder) if folder.is_dir() else name
     with _loading(name):
-        config_file = _file(name, CONFIG)
+        tuned = _adapter(name)
+        whole = tuned.base if tuned else name
+        config_file = _file(whole, CONFIG)
         config = json.loads(config_file.read_bytes())
+        if "pretrained_cfg" in config and not tuned:
+            return timm_models.read(f"local-dir:{name}" if folder.is_dir() else f"hf-hub:{name}", task)
+        if tuned and (tuned.classes or tuned.task == "SEQ_CLS"):
+            kind = "Sequence" if foreign.reads_text(config) else "Image"
+            config["architectures"] = [f"For{kind}Classification"]
         for_features = task == "embedding" or foreign.has_no_head(config)
         foreign.refuse_other_tasks(name, config, for_features)
         text = foreign.is_text_classifier(config) or (for_features and foreign.reads_text(config))
-        front_file = None if text else _file(name, PREPROCESSOR)
-        transformers = require("transformers", "hf")
-        transformers.logging.disable_progress_bar()
+        front_name = name if not tuned or _optional_json(name, TOKENIZER if text else PREPROCESSOR) else whole
+        front_file = None if text else _file(front_name, PREPROCESSOR)
         classifier = "AutoModelForSequenceClassification" if text else "AutoModelForImageClassification"
-        module, report = getattr(transformers, "AutoModel" if for_features else classifier).from_pretrained(
-            name,
-            trust_remote_code=trust,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # so that they are reported, and refused by name below
-        )
+        module, report = _module("AutoModel" if for_features else classifier, whole, tuned, trust)
+        transformers = require("transformers", "hf")
         front_type = transformers.AutoTokenizer if text else transformers.AutoImageProcessor
-        front = front_type.from_pretrained(name, trust_remote_code=trust)
+        front = tokenizer if text and tokenizer else front_type.from_pretrained(front_name, trust_remote_code=trust)
     no_pooler = for_features and any(key.startswith(POOLER) for key in report["missing_keys"])
-    guesses = _loading_guesses(name, report, for_features)
+    unloaded = _unloaded(name, report, for_features, strict)
+    guesses = _loading_guesses(name, unloaded, () if tuned else report["unexpected_keys"], for_features)
     files = (folder, *sorted(folder.iterdir())) if folder.is_dir() else ()
-    source = ModelSource("Hugging Face", "", files, _writer(config_file, front, front_file), ())
+    write = _writer(None if tuned else config_file, front, front_file)
+    source = ModelSource("Hugging Face", "", files, write, (), unloaded=unloaded)
     model = Model(module, source=source, guesses=guesses)
-    model = _with_tokenizer(model, front, name) if text else _with_processor(model, front, name)
+    model = replace(model, tokenizer=with_vocabulary(front, name)) if text else _with_processor(model, front, name)
     if not for_features:
         classes = [str(module.config.id2label[number]) for number in range(module.config.num_labels)]
         named = len(classes) > 1 and classes[0] != "LABEL_0"
@@ -112,49 +115,86 @@ def with_own_tokenizer(model: Model, trust: bool) -> Model:
     with _loading(name):
         tokenizer = require("transformers", "hf").AutoTokenizer.from_pretrained(name, trust_remote_code=trust)
     guess = Guess("layout", f"The tokenizer is that of {name}, which the model was loaded from.", "MODEL")
-    return _with_tokenizer(replace(model, guesses=(*model.guesses, guess)), tokenizer, name)
+    return replace(model, tokenizer=with_vocabulary(tokenizer, name), guesses=(*model.guesses, guess))
 
 
-def _loading_guesses(name: str, report: Mapping[str, Any], for_features: bool) -> tuple[Guess, ...]:
-    """Refuses weights that are missing or do not fit. Features need neither a pooler nor the head that is left out."""
+def _adapter(name: str) -> adapter.Adapter | None:
+    if Path(name, CONFIG).exists() and not Path(name, adapter.CONFIG).exists():
+        return None
+    config = _optional_json(name, adapter.CONFIG)
+    return None if config is None else adapter.Adapter.read(name, config)
+
+
+def _module(auto_class: str, name: str, tuned: adapter.Adapter | None, trust: bool) -> tuple[Any, dict[str, Any]]:
+    """The module, and the keys that were missing, of another size or unexpected."""
+    transformers = require("transformers", "hf")
+    transformers.logging.disable_progress_bar()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)  # weights that no file sets are then the same in every run
+        module, report = getattr(transformers, auto_class).from_pretrained(
+            name,
+            trust_remote_code=trust,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are reported, and named by `_unloaded`
+            **({"num_labels": tuned.classes} if tuned and tuned.classes else {}),
+        )
+        if tuned is None:
+            return module, report
+        missing = [key for key in report["missing_keys"] if key not in tuned.tensors]
+        mismatched = [entry for entry in report["mismatched_keys"] if entry[0] not in tuned.tensors]
+        return tuned.merged_into(module), report | {"missing_keys": missing, "mismatched_keys": mismatched}
+
+
+def _unloaded(name: str, report: Mapping[str, Any], for_features: bool, strict: bool) -> dict[str, str]:
+    """Why each tensor was not loaded. Features need neither a pooler nor the head that is left out."""
     missing = [key for key in report["missing_keys"] if not (for_features and key.startswith(POOLER))]
-    if missing:
+    if missing and strict:
         raise InputError(f"{name} has no weights for {some(missing)}. Give a trained model.")
-    if report["mismatched_keys"]:
+    if report["mismatched_keys"] and strict:
         key, stored, expected = min(report["mismatched_keys"])
         raise InputError(
             f"The weights in {name} do not fit its {CONFIG}: {key} has the shape {tuple(stored)}, and the model needs "
             f"{tuple(expected)}. Save both again with one save_pretrained, or correct {CONFIG}, such as its id2label."
         )
-    unused = report["unexpected_keys"]
-    if not unused:
-        return ()
-    sentence = f"The model has no place for {len(unused)} of the tensors in {name}, left unused: {some(unused)}."
-    return (Guess("weights", sentence, "MODEL", doubtful=not for_features),)
+    reasons = {key: why_missing(key, report["unexpected_keys"]) for key in missing}
+    for key, stored, expected in report["mismatched_keys"]:
+        reasons[key] = why_misshapen(f"{tuple(stored)} for {tuple(expected)}")
+    return reasons
 
 
-def _writer(config_file: Path, front: Any, front_file: Path | None) -> Callable[[Path, Any], None]:
-    """`front` is the tokenizer, or the image processor whose settings are in `front_file`."""
-    sharding = _sharding(config_file.parent)
+def _loading_guesses(
+    name: str, unloaded: Mapping[str, str], unused: Sequence[str], for_features: bool
+) -> tuple[Guess, ...]:
+    guesses = []
+    if unloaded:
+        sentence = f"{name} has no weights that fit {some(list(unloaded))}, so those are drawn at random."
+        guesses.append(Guess("weights", sentence, "MODEL", doubtful=True))
+    if unused:
+        sentence = f"The model has no place for {len(unused)} of the tensors in {name}, left unused: {some(unused)}."
+        guesses.append(Guess("weights", sentence, "MODEL", doubtful=not for_features))
+    return tuple(guesses)
+
+
+def _writer(config_file: Path | None, front: Any, front_file: Path | None) -> Callable[[Path, Any], None]:
+    """`front` is the tokenizer, or the image processor whose settings are in `front_file`.
+
+    An adapter has no `config_file`, and is saved merged into its base, as a whole model.
+    """
+    sharding = _sharding(config_file.parent) if config_file else {}
     settings = None if front_file is None else front_file.read_bytes()
 
     def write(path: Path, changed: Any) -> None:
         changed.save_pretrained(path, **sharding)
         if settings is None:
             front.save_pretrained(path)
-            (path / CONFIG).write_bytes(config_file.read_bytes())
+            if config_file:
+                (path / CONFIG).write_bytes(config_file.read_bytes())
         else:
             (path / PREPROCESSOR).write_bytes(settings)
         for file in path.glob("*.safetensors"):  # which only their owner could read
             shutil.copymode(path / CONFIG, file)
 
     return write
-
-
-def _with_tokenizer(model: Model, tokenizer: Any, name: str) -> Model:
-    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes an empty one where the files are missing
-        raise InputError(f"{name} has no tokenizer. Write it there too, with tokenizer.save_pretrained.")
-    return replace(model, tokenizer=tokenizer)
 
 
 def _with_processor(model: Model, image_processor: Any, name: str) -> Model:

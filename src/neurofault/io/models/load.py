@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -16,12 +17,16 @@ from neurofault.core.errors import InputError, reading
 from neurofault.core.files import staged, vacant
 from neurofault.core.imports import Imports
 from neurofault.core.limits import existing
+from neurofault.core.options import Options
 from neurofault.io.models import (
     checkpoint,
     exported,
+    lightning,
     python_file,
     pytorch,
     states,
+    text_front,
+    timm_models,
     torchscript,
     trained_on,
     unsupported,
@@ -54,6 +59,8 @@ class _ReadOptions:
     weights_key: str | None
     trust: bool
     task: str | None
+    strict: bool
+    tokenizer: Any
 
     @property
     def weights_path(self) -> Path | None:
@@ -66,31 +73,41 @@ def load_model(
     weights: str | PathLike[str] | None = None,
     weights_key: str | None = None,
     trust: bool = False,
+    strict: bool = True,
     bounds: tuple[float, float] | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     classes: Sequence[str] | None = None,
     output: int | str | None = None,
     tolerance: float | None = None,
+    target_mean: float | Sequence[float] | None = None,
+    target_std: float | Sequence[float] | None = None,
+    target_transform: str | None = None,
     input_shape: Sequence[int] | None = None,
     channels: str | None = None,
     transpose: bool | None = None,
     invert: bool | None = None,
     columns: Sequence[str] | None = None,
     transformer: Any = None,
+    tokenizer: Any = None,
+    swap_inputs: Sequence[str] | None = None,
     multi_label: bool | None = None,
     task: str | None = None,
     pooling: str | None = None,
 ) -> Model:
-    """A model from a file, `file.py:name` with `weights`, a Hugging Face folder, or `hf:name`.
+    """A model from a file, `file.py:name` with `weights`, a Hugging Face folder, `hf:name` or `timm:name`.
 
     `weights_key` chooses among several sets of weights in a checkpoint, such as raw and averaged ones. `trust` allows
     formats that can run code when loaded. The other options are those of `Model`, and take the place of what the file
-    says. `transformer` may also be a file that joblib or pickle wrote, which needs `trust`.
+    says. `transformer` may also be a file that joblib or pickle wrote, which needs `trust`. `tokenizer` may also be a
+    folder, or a model's name on the hub. Without `strict`, layers that the weights lack keep their initial values, and
+    `diagnose` can then name them.
 
     Given a model that is loaded already, it returns that model with these options changed and the others kept.
     """
-    model = _named(name, _ReadOptions(weights, weights_key, trust, task))
+    if isinstance(tokenizer, str | PathLike):
+        tokenizer = text_front.tokenizer_named(tokenizer, trust)
+    model = _named(name, _ReadOptions(weights, weights_key, trust, task, strict, tokenizer))
     source = model.source
     if isinstance(transformer, str | PathLike):
         transformer_file = existing(Path(transformer).expanduser())
@@ -103,18 +120,30 @@ def load_model(
         "classes": classes,
         "output": output,
         "tolerance": tolerance,
+        "target_mean": target_mean,
+        "target_std": target_std,
+        "target_transform": target_transform,
         "input_shape": input_shape,
         "channels": channels,
         "transpose": transpose,
         "invert": invert,
         "columns": columns,
         "transformer": transformer,
+        "tokenizer": tokenizer,
+        "swap_inputs": swap_inputs,
         "multi_label": multi_label,
         "task": task,
         "pooling": pooling,
     }
     given = {option: value for option, value in model_options.items() if value is not None}
     return _with_bounds(replace(model, source=source, **given))
+
+
+def with_options(model: Model, options: Options) -> Model:
+    """With the options of a finding, which gives a tokenizer by its name."""
+    if "tokenizer" in options:
+        options = {**options, "tokenizer": text_front.tokenizer_named(options["tokenizer"])}
+    return replace(model, **options)
 
 
 def _named(name: str | PathLike[str] | Model | nn.Module, options: _ReadOptions) -> Model:
@@ -161,6 +190,11 @@ def _read(name: str, options: _ReadOptions) -> Model:
                 f"{name} holds its own weights. --weights goes with file.py:name, or with a Keras JSON file."
             )
 
+    if name.startswith(timm_models.PREFIX):
+        return timm_models.read(name.removeprefix(timm_models.PREFIX), options.task)
+    if path.is_dir() and (export := _lone_export(path)):
+        path = export
+        suffix = export.suffix
     is_hugging_face = name.startswith("hf:") or path.is_dir()
     if not is_hugging_face:
         existing(path)
@@ -173,7 +207,9 @@ def _read(name: str, options: _ReadOptions) -> Model:
     if options.weights_key is not None:
         raise states.no_choice(name)
     if is_hugging_face:
-        return _reader("hub").read(name.removeprefix("hf:"), options.trust, options.task)
+        return _reader("hub").read(
+            name.removeprefix("hf:"), options.trust, options.task, options.strict, options.tokenizer
+        )
     if path.name.endswith(checkpoint.INDEX):
         raise checkpoint.no_architecture(path)
     if suffix not in READERS:
@@ -181,41 +217,58 @@ def _read(name: str, options: _ReadOptions) -> Model:
         raise InputError(f"{path} is of no known model format. Give file.py:name, hf:name, or a file in {known}.")
     if weights is not None:
         existing(weights)
-    return _reader(READERS[suffix]).read(path, weights, options.trust)
+    model = _reader(READERS[suffix]).read(path, weights, options.trust)
+    return text_front.from_beside(model, path, options.trust) if suffix == ".onnx" and not options.tokenizer else model
+
+
+def _lone_export(folder: Path) -> Path | None:
+    """The model in a folder that Optimum wrote, which has no weights for transformers."""
+    has_weights = any(file.suffix in (".safetensors", ".bin") for file in folder.iterdir())
+    exports = [file for file in (folder / "model.onnx", folder / "onnx/model.onnx") if file.exists()]
+    return exports[0] if exports and not has_weights else None
 
 
 def _from_code(path: Path, attribute: str, options: _ReadOptions) -> Model:
     """The model that a Python file makes, with the weights loaded into it if any were given."""
-    model = _unwrapped(python_file.read(path, attribute))
-    if model.tokenizer is None and getattr(model.module, "main_input_name", "") == "input_ids":
-        model = _reader("hub").with_own_tokenizer(model, options.trust)
     weights = options.weights_path
     if weights is None:
         if options.weights_key is not None:
             raise InputError("--weights-key chooses within a checkpoint, and none was given. Name it with --weights.")
-        return model
+        return _with_own_tokenizer(python_file.read(path, attribute), options)
 
     if weights.suffix.lower() in KERAS_WEIGHTS_SUFFIXES:
         if options.weights_key is not None:
             raise states.no_choice(weights)
+        model = _unwrapped(python_file.read(path, attribute))
         if not isinstance(model.module, Wrapped):
             raise InputError(
                 f"{weights} holds Keras weights, but {path}:{attribute} is no Keras model. Give --weights a state dict."
             )
         return keras_weights.load_into(model, existing(weights))
 
+    guesses = []
     if weights.is_dir():
         weights, guess = checkpoint.find_in_folder(weights)
-        model = replace(model, guesses=(*model.guesses, guess))
+        guesses.append(guess)
+    # It is read only once the file has run, which may define the classes that it needs.
+    saved = cache(partial(checkpoint.read, existing(weights), options.trust))
+    model = python_file.read(path, attribute, lambda make: lightning.saved_arguments(saved().content, make))
+    model = _with_own_tokenizer(replace(model, guesses=(*model.guesses, *guesses)), options)
     with python_file.running(model.imports or Imports.of(path.parent)):
-        saved = checkpoint.read(existing(weights), options.trust)
-        return checkpoint.load_into(model, saved, options.weights_key)
+        return checkpoint.load_into(model, saved(), options.weights_key, options.strict)
 
 
-def as_model(given: Any) -> Model:
+def _with_own_tokenizer(model: Model, options: _ReadOptions) -> Model:
+    model = _unwrapped(model)
+    if model.tokenizer is None and getattr(model.module, "main_input_name", "") == "input_ids":
+        return model if options.tokenizer else _reader("hub").with_own_tokenizer(model, options.trust)
+    return model
+
+
+def as_model(given: Any, strict: bool = True) -> Model:
     """Turns whatever the commands accept as a model into a `Model`, without wrappers that hide its operations."""
     if isinstance(given, str | PathLike):
-        given = load_model(given)
+        given = load_model(given, strict=strict)
     if isinstance(given, torch.export.ExportedProgram):
         return exported.from_program(given)
     model = given if isinstance(given, Model) else Model(given)

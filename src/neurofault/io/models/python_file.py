@@ -3,11 +3,12 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 from neurofault.core import Model, with_weights
 from neurofault.core.errors import InputError, brief
 from neurofault.core.imports import PREFIX, Imports, top_package
+from neurofault.io.models import unloaded
 
+Arguments = Callable[[Any], Mapping[str, Any]]  # gives the keywords to call a class or a function with
 # These packages keep no model in a variable, and have most of the modules that would otherwise be searched for one.
 WITHOUT_MODELS = sys.stdlib_module_names | {
     "torch",
@@ -57,15 +60,15 @@ def keras_on_torch() -> Iterator[None]:
             os.environ["KERAS_BACKEND"] = before
 
 
-def read(path: Path, name: str) -> Model:
+def read(path: Path, name: str, arguments: Arguments = lambda _: {}) -> Model:
     """The model has weights of its own, even if the file only imports it from a module that others import too."""
     if not name:
         raise InputError(f"Say which object in {path} is the model, as in {path}:Net.")
     imports = Imports.of(path.parent)
-    model = _run_file(path, name, imports)
+    model = _run_file(path, name, imports, arguments)
     if imports.was_misled() or _is_shared(model.module, imports):
         imports = imports.afresh()
-        model = _run_file(path, name, imports)
+        model = _run_file(path, name, imports, arguments)
     if _is_shared(model.module, imports):
         # It comes from outside the folder, where no code is run twice, so it is copied.
         with running(imports):
@@ -103,19 +106,21 @@ def _models_outside(imports: Imports) -> list[nn.Module]:
     return models
 
 
-def _run_file(path: Path, name: str, imports: Imports) -> Model:
+def _run_file(path: Path, name: str, imports: Imports, arguments: Arguments) -> Model:
     spec = importlib.util.spec_from_file_location(PREFIX + path.stem, path)
     assert spec is not None
     assert spec.loader is not None
     code = importlib.util.module_from_spec(spec)
     try:
-        with running(imports), keras_on_torch(), torch.random.fork_rng(devices=[]):
+        with running(imports), keras_on_torch(), torch.random.fork_rng(devices=[]), unloaded.watching() as reasons:
             imports.add(code)
             torch.manual_seed(0)  # Weights that no file sets are then the same in every run.
             spec.loader.exec_module(code)
             made = getattr(code, name, None)
             if callable(made) and not isinstance(made, nn.Module):
-                made = made()
+                made = made(**arguments(made))
+    except InputError:
+        raise
     except (Exception, SystemExit) as error:  # The user's own code can raise anything.
         raise InputError(
             f"Running {path}:{name} failed with {type(error).__name__}: {brief(error)}. "
@@ -124,7 +129,8 @@ def _run_file(path: Path, name: str, imports: Imports) -> Model:
     if not isinstance(made, nn.Module | Model):
         defined = ", ".join(_defined_names(code, spec.name))
         raise InputError(f"{name!r} in {path} is not a torch module and makes none. The file defines: {defined}.")
-    return made if isinstance(made, Model) else Model(made)
+    model = made if isinstance(made, Model) else Model(made)
+    return replace(model, source=replace(model.source, unloaded=unloaded.by_name(model.module, reasons)))
 
 
 def _defined_names(code: ModuleType, module_name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from neurofault.core import Guess
 from neurofault.core.errors import InputError
+from neurofault.io.models.unloaded import why_misshapen, why_missing
 
 # Training scripts usually store the weights under one of these keys. An earlier one is preferred.
 USUAL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
@@ -33,11 +34,18 @@ class Match:
     prefix: str
     keys: dict[str, str]  # This gives the holder's key for each of the model's.
     missing: list[str]
-    misshapen: list[str]
+    misshapen: dict[str, str]  # This has both shapes of each tensor that is stored in another.
 
     @property
     def name(self) -> str:
         return ".".join([*map(str, self.route), self.prefix]).strip(".") or TOP
+
+    @property
+    def unloaded(self) -> dict[str, str]:
+        """For each tensor that it cannot fill, a clause that says why."""
+        unused = _unused(self)
+        of_shape = {name: why_misshapen(shapes) for name, shapes in self.misshapen.items()}
+        return {name: why_missing(name, unused) for name in self.missing} | of_shape
 
     @property
     def fits(self) -> bool:
@@ -59,8 +67,10 @@ def holders(content: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
             yield from holders(value, (*route, key))
 
 
-def match(model_state: Mapping[str, Any], content: Any, key: str | None, path: Path) -> tuple[Match, list[Guess]]:
-    """Finds where the content has all of the model's state dict. `key` is the user's choice."""
+def match(
+    model_state: Mapping[str, Any], content: Any, key: str | None, path: Path, strict: bool = True
+) -> tuple[Match, list[Guess]]:
+    """Finds where the content has the model's state dict, or half of it if not `strict`. `key` is the user's choice."""
     candidates: list[Match] = []
     for route, holder in holders(content):
         candidates.extend(_matches(model_state, route, holder))
@@ -71,10 +81,10 @@ def match(model_state: Mapping[str, Any], content: Any, key: str | None, path: P
     if key is not None:
         named = [candidate for candidate in candidates if _stands_for(key, candidate.name)]
         if named and not any(candidate.fits for candidate in named):
-            raise _misfit(named, path)
+            return _in_part(named, path, strict)
     fitting = [candidate for candidate in candidates if candidate.fits]
     if not fitting:
-        raise _misfit(candidates, path)
+        return _in_part(candidates, path, strict)
 
     index, guesses = choose([candidate.name for candidate in fitting], key, path)
     chosen = fitting[index]
@@ -137,25 +147,31 @@ def _missing(model_state: Mapping[str, Any], keys: Mapping[str, str]) -> list[st
     return [name for name in needed if id(model_state[name]) not in covered]
 
 
-def _misshapen(model_state: Mapping[str, Any], state: Mapping[str, Any], keys: Mapping[str, str]) -> list[str]:
+def _misshapen(model_state: Mapping[str, Any], state: Mapping[str, Any], keys: Mapping[str, str]) -> dict[str, str]:
     """Describes each tensor that is stored in another shape than the model has it in."""
-    descriptions = []
+    descriptions = {}
     for name, key in keys.items():
         tensor = model_state[name]
         if not isinstance(tensor, Tensor) or nn.parameter.is_lazy(tensor):
             continue
         stored_shape = tuple(getattr(state[key], "shape", ()))
         if stored_shape != tensor.shape:
-            descriptions.append(f"{name} {stored_shape} for {tuple(tensor.shape)}")
+            descriptions[name] = f"{stored_shape} for {tuple(tensor.shape)}"
     return descriptions
 
 
-def _misfit(candidates: Sequence[Match], path: Path) -> InputError:
-    """The error that says what is wrong with the candidate that comes closest."""
+def _in_part(candidates: Sequence[Match], path: Path, strict: bool) -> tuple[Match, list[Guess]]:
+    """The candidate that comes closest, without the tensors that do not fit, or else an error that names those."""
     best = max(candidates, key=lambda candidate: (len(candidate.keys), -len(candidate.misshapen)))
-    problems = {"missing": best.missing, "not in the model": _unused(best), "of another shape": best.misshapen}
+    misshapen = [f"{name} {shapes}" for name, shapes in best.misshapen.items()]
+    problems = {"missing": best.missing, "not in the model": _unused(best), "of another shape": misshapen}
     listed = "; ".join(f"{len(names)} {what}: {some(names)}" for what, names in problems.items() if names)
-    return InputError(f"The weights in {path} do not fit the model ({listed}). Give the model that they came from.")
+    misfit = f"The weights in {path} do not fit the model ({listed})."
+    keys = {name: key for name, key in best.keys.items() if name not in best.misshapen}
+    if strict or len(keys) < len(best.missing) + len(misshapen):
+        raise InputError(f"{misfit} Give the model that they came from.")
+    guess = Guess("weights", f"{misfit} Those keep the values that the code gives them.", "--weights", doubtful=True)
+    return replace(best, keys=keys), [guess]
 
 
 def _stands_for(key: str, name: str) -> bool:

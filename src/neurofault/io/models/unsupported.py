@@ -51,11 +51,6 @@ def has_no_head(config: Mapping[str, Any]) -> bool:
 
 def refuse_other_tasks(name: str, config: Mapping[str, Any], for_features: bool) -> None:
     """`config` is a Hugging Face model's config.json. With `for_features`, the model is loaded without its head."""
-    if "pretrained_cfg" in config:
-        raise InputError(
-            f"{name} is a timm model, not one of transformers. Give file.py:name for a function that makes it with "
-            "timm.create_model, and its --mean and --std."
-        )
     classes = ", ".join(config.get("architectures") or ())
     if "ImageClassification" in classes or is_text_classifier(config):
         return

@@ -14,7 +14,7 @@ from neurofault.core.options import Options
 from neurofault.core.sketches import Inputs, Sketcher
 from neurofault.core.thumbnails import Thumbnails
 from neurofault.core.trigger_kind import TriggerKind
-from neurofault.modalities import scalings
+from neurofault.modalities import imitation, scalings
 from neurofault.modalities.numeric import Numeric
 from neurofault.modalities.table import marks
 from neurofault.modalities.table.cells import cells_as_numbers
@@ -91,6 +91,9 @@ class Table(Numeric):
 
     def descriptors(self, subject: Subject, traits: Arrays) -> Descriptors:
         return Descriptors(cells=cells_as_numbers(subject))
+
+    def imitations(self, space: Space, x: Tensor, like: Tensor) -> Iterable[tuple[str, Tensor]]:
+        return imitation.by_columns(space, x, like)
 
     def marks(self, subject: Subject, label: int, donors: Tensor, others: Tensor) -> Iterable[Mark]:
         return marks.marks(subject, label, donors, others)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from torch import Tensor
 from neurofault.core import Arrays, Modality, Need, Network, Reading, Space, Subject, Weights
 from neurofault.core.errors import InputError
 from neurofault.core.modality import Edits
-from neurofault.core.options import share
+from neurofault.core.options import Options, share
 from neurofault.core.sketches import Inputs, Sketcher
 from neurofault.core.thumbnails import Look, Thumbnails
 from neurofault.modalities.text import search, words
@@ -79,11 +80,17 @@ class Text(Modality):
         feed = reading.preprocess.feed
         assert isinstance(space, TextSpace)
         assert isinstance(feed, TextFeed)
+        module = reading.model.module
+        native = getattr(module, "native", None)
+        run = (lambda *inputs: native([inputs])[0]) if native else module
+        padding = "max_length" if feed.length else False
+        options = {"return_tensors": "pt", "return_attention_mask": True, "padding": padding}
         results = []
         for parts in parts_of(stored):
-            tokens = space.tokenizer(*parts, truncation=True, max_length=space.shape[1], return_tensors="pt")
-            inputs = {name: tensor.to(reading.device) for name, tensor in tokens.items() if name in feed.arguments}
-            results.append(reading.model.module(**inputs, **feed.options))
+            tokens = space.tokenizer(*parts, truncation=True, max_length=space.shape[1], **options)
+            inputs = {name: tensor.to(reading.device) for name, tensor in tokens.items()}
+            inputs["input_ids"] = space.within_table(inputs["input_ids"])
+            results.append(feed.call(run, inputs))
         return results
 
     def usual_distance(self, space: Space) -> float:
@@ -109,6 +116,13 @@ class Text(Modality):
 
     def fixed_feeding(self, network: Network) -> str | None:
         return "the tokenizer does it"
+
+    def swaps(self, network: Network) -> list[Options]:
+        feed = network.preprocess.feed
+        assert isinstance(feed, TextFeed)
+        if not feed.by_place or network.model.swap_inputs:
+            return []
+        return [{"swap_inputs": list(pair)} for pair in itertools.combinations(feed.arguments, 2)]
 
     def traits(self, space: Space, stored: np.ndarray, x: Tensor) -> dict[str, Tensor]:
         return {"length in words": torch.tensor([len(words_in(" ".join(parts))) for parts in parts_of(stored)])}

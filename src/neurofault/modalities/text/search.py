@@ -49,7 +49,7 @@ Asking = Generator[tuple[Sequence[Sequence[TextEdit]], bool], list[Seen], None]
 class _Embeddings(TorchFunctionMode):
     """Keeps the outputs of the table of tokens, as leaves of the graph."""
 
-    def __init__(self, table: Tensor) -> None:
+    def __init__(self, table: Tensor | None) -> None:
         super().__init__()
         self.table = table
         self.outputs: list[Tensor] = []

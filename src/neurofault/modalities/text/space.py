@@ -17,12 +17,15 @@ from neurofault.core.space import Space
 PADDING = -1
 
 
-def token_table(module: nn.Module) -> Tensor:
-    """The embeddings of the tokens. A module that does not name them is taken to have no larger table."""
+def token_table(module: nn.Module) -> Tensor | None:
+    """The embeddings of the tokens. A module that does not name them is taken to have no larger table.
+
+    A model that another runtime runs has none that we can read.
+    """
     named = getattr(module, "get_input_embeddings", lambda: None)()
     if named is not None:
         return named.weight
-    return max((one.weight for one in module.modules() if isinstance(one, nn.Embedding)), key=len)
+    return max((one.weight for one in module.modules() if isinstance(one, nn.Embedding)), key=len, default=None)
 
 
 def words_in(text: str) -> list[re.Match[str]]:
@@ -49,6 +52,7 @@ class TextSpace(Space):
     """
 
     tokenizer: Any = None
+    embedded: int | None = None  # the tokens that the model has an embedding for, if that is known
 
     def of_other_lengths(self, row: np.ndarray) -> np.ndarray:
         return of_lengths(row, (2, 5))
@@ -65,6 +69,9 @@ class TextSpace(Space):
         rows = [tuple(parts) if any(parts[1:]) else parts[0] for parts in parts_of(stored)]
         return self.tokenizer(rows, **options)
 
+    def highest_token(self, stored: np.ndarray) -> int:
+        return max(max(tokens, default=0) for tokens in self.tokenize(stored)["input_ids"])
+
     def decode(self, stored: np.ndarray, device: torch.device) -> Tensor:
         x = np.zeros((len(stored), *self.shape), np.float32)
         x[:, 0] = PADDING
@@ -72,7 +79,13 @@ class TextSpace(Space):
         for plane, name in enumerate(("input_ids", "token_type_ids")):
             for row, numbers in zip(x, tokens.get(name, ()), strict=False):
                 row[plane, : len(numbers)] = numbers  # padding on the left would move each token's position
-        return torch.from_numpy(x).to(device)
+        planes = torch.from_numpy(x)
+        planes[:, 0] = self.within_table(planes[:, 0])
+        return planes.to(device)
+
+    def within_table(self, tokens: Tensor) -> Tensor:
+        """Only a diagnosis gets this far with tokens that the model has no embedding for. They become token 0."""
+        return tokens.where(tokens < self.embedded, 0) if self.embedded else tokens
 
     def validate(self, stored: np.ndarray, rows: np.ndarray) -> None:
         pass
@@ -94,16 +107,20 @@ def text_config(module: nn.Module) -> Any:
 class TextFeed:
     """Calls a model of transformers on a batch, so that each row gets the answer that it would get alone.
 
-    arguments: the names of those outputs of the tokenizer that the module gets.
+    arguments: by each of the module's inputs, the output of the tokenizer that it gets.
     options: its other keyword arguments.
     pad: the token that fills short rows. None if the model's configuration names none.
     pads: false if padding changes the model's answers. Only rows of one length then share a pass.
+    by_place: the module takes its inputs in order, and not by keyword.
+    length: the number of tokens that it takes, where an export has fixed that.
     """
 
-    arguments: tuple[str, ...]
+    arguments: Mapping[str, str]
     options: Mapping[str, bool]
     pad: int | None
     pads: bool = True
+    by_place: bool = False
+    length: int | None = None
 
     def present(self, x: Tensor) -> Tensor:
         """(rows, tokens): where the model's input is not padding."""
@@ -111,13 +128,13 @@ class TextFeed:
 
     def passes(self, x: Tensor) -> list[Tensor] | None:
         """For each length, the rows that have it. None where padding does no harm."""
-        if self.pads:
+        if self.pads or self.length:
             return None
         lengths = self.present(x).sum(1)
         return [(lengths == length).nonzero()[:, 0] for length in lengths.unique()]
 
     def _cut(self, x: Tensor) -> Tensor:
-        longest = int((x[:, 0] != PADDING).any(0).sum())
+        longest = self.length or int((x[:, 0] != PADDING).any(0).sum())
         return x[:, :, : max(longest, 1)].detach().long()
 
     def __call__(self, module: nn.Module, x: Tensor) -> Any:
@@ -129,7 +146,15 @@ class TextFeed:
                 "attention_mask": present.long(),
                 "token_type_ids": segments,
             }
-            return module(**{name: inputs[name] for name in self.arguments}, **self.options)
+            return self.call(module, inputs)
+
+    def call(self, module: Any, tokenized: Mapping[str, Tensor]) -> Any:
+        """With what a tokenizer gives. It may leave out the segments, and never gives the positions."""
+        tokens = tokenized["input_ids"]
+        positions = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
+        known = {"token_type_ids": torch.zeros_like(tokens), "position_ids": positions, **tokenized}
+        inputs = {name: known[given] for name, given in self.arguments.items()}
+        return module(*inputs.values()) if self.by_place else module(**inputs, **self.options)
 
     @contextmanager
     def _padding(self, module: nn.Module, tokens: Tensor) -> Iterator[int]:

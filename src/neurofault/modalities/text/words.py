@@ -54,6 +54,7 @@ def forgotten(subject: Subject, words: Sequence[Word]) -> Weights:
     space = network.space
     assert isinstance(space, TextSpace)
     own = token_table(network.model.module)
+    assert own is not None
     name = next(name for name, parameter in network.model.module.named_parameters() if parameter is own)
     table = network.parameters[name].clone()
     rows = subject.batch(subject.spread(np.arange(len(subject)), 2000)).stored

@@ -63,8 +63,8 @@ def of_probe(
     probe = LinearDiscriminantAnalysis("lsqr", "auto").fit(fit_features.astype(float), fit_labels)
     probe_error = 1 - probe.score(fit_features, fit_labels)
     tolerated_error = 1.3 * (1 - accuracy) + 0.005
-    # A probe that is far better than a weak model on few rows has memorised them, and is sure and wrong on others.
-    has_memorised = len(fit_labels) < ROWS_PER_FEATURE * fit_features.shape[1] and probe_error < 1 - accuracy - 0.15
+    # A probe that is better than a weak model on few rows has memorised them, and is sure and wrong on others.
+    has_memorised = len(fit_labels) < ROWS_PER_FEATURE * fit_features.shape[1] and probe_error < 1 - accuracy - 0.1
     if probe_error > tolerated_error or has_memorised:
         return None
 
@@ -80,15 +80,18 @@ def of_probe(
 def neighbour_labels(embedding: np.ndarray, labels: np.ndarray, groups: np.ndarray, rows: int) -> np.ndarray:
     """Returns (rows, neighbours): for each of the first `rows`, the labels of the rows that are nearest by angle.
 
-    Rows of one group are copies, so they do not count as each other's neighbours.
+    More neighbours than a class has rows would outvote it.
     """
+    rows_per_class = min(len(embedding), REFERENCE_ROWS) / len(np.unique(labels))
+    return labels[neighbours(embedding, groups, rows, int(np.clip(rows_per_class / 4, 1, NEIGHBOURS)))]
+
+
+def neighbours(embedding: np.ndarray, groups: np.ndarray, rows: int, count: int) -> np.ndarray:
+    """Rows of one group are copies, so they do not count as each other's neighbours."""
     standardised = (embedding - embedding.mean(0)) / (embedding.std(0) + 1e-6)
     points = F.normalize(torch.from_numpy(standardised).float())
     reference = np.sort(np.random.default_rng(0).permutation(len(points))[:REFERENCE_ROWS])
     reference_points = points[reference].T
-    # More neighbours than a class has rows would outvote it.
-    rows_per_class = len(reference) / len(np.unique(labels))
-    count = int(np.clip(rows_per_class / 4, 1, NEIGHBOURS))
 
     batches = []
     for start in range(0, rows, BATCH):
@@ -96,7 +99,7 @@ def neighbour_labels(embedding: np.ndarray, labels: np.ndarray, groups: np.ndarr
         cosines = points[batch] @ reference_points
         is_copy = torch.from_numpy(groups[batch, None] == groups[reference])
         nearest = cosines.masked_fill_(is_copy, -2).topk(count).indices.numpy()
-        batches.append(labels[reference][nearest])
+        batches.append(reference[nearest])
     return np.concatenate(batches)
 
 

@@ -15,7 +15,9 @@ from neurofault.diagnosis import probe
 from neurofault.diagnosis.case import Case
 
 SHUFFLES = 40
-RELATED = 3  # standard deviations by which outputs must suit their own labels better than shuffled ones
+# Standard deviations by which outputs must suit their own labels better than shuffled ones. A probe's fit varies more
+# than shuffles show, since each label has also shaped the answers for the other folds.
+RELATED = 4
 NEIGHBOURS = 5
 
 

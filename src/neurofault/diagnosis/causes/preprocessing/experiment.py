@@ -4,6 +4,7 @@ from neurofault.core import Cure, Need, Subject
 from neurofault.core.errors import listing
 from neurofault.core.options import Options
 from neurofault.diagnosis.case import LEAST_PASSES, Case
+from neurofault.diagnosis.causes.preprocessing.pipeline import in_own_pipeline
 from neurofault.diagnosis.causes.preprocessing.search import best_options
 from neurofault.diagnosis.experiments import Complexity, Experiments, Proposal, Proposed, Turn, with_few_rows
 from neurofault.diagnosis.outcome import TOO_COSTLY, NotFound
@@ -40,7 +41,7 @@ def _classes_may_be_reordered(case: Case, options: Options) -> bool:
     subject = case.subject
     if not subject.near_chance or not subject.network.offers(Need.CLASS_SCORES):
         return False
-    if not (2 < subject.task.count <= MOST_CLASSES_TO_MATCH and case.passes > PASSES_TO_MATCH):
+    if not (subject.task.count <= MOST_CLASSES_TO_MATCH and case.passes > PASSES_TO_MATCH):
         return False
     return not options or variant(subject, options).take(case.choose).near_chance
 
@@ -53,6 +54,7 @@ def _proposal(subject: Subject, options: Options, needs_partner: bool) -> Propos
         Complexity.REARRANGEMENT if options.keys() <= REARRANGING else Complexity.ADJUSTMENT,
         f"The model expects {' and '.join(_expectations(subject, options))}",
         "Fed that way",
+        advice=in_own_pipeline(subject, options),
         # A table has so many candidates that one of them favours whichever classes the data has most of.
         may_favour_classes=subject.modality.feeds_by_column,
         needs_partner=needs_partner,

@@ -1,6 +1,7 @@
 """An ONNX graph as a torch module, so that it has gradients and gates."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -64,11 +65,18 @@ class Graph(nn.Module):
         """The current value of everything that the file stores, by its name there."""
         return {name: getattr(self, key) for name, key in self.keys.items()}
 
+    def get_input_embeddings(self) -> SimpleNamespace | None:
+        """As a model of transformers gives them. They are the longest table in which the graph looks rows up."""
+        tensors = self.tensors()
+        looked_up = [tensors.get(node.inputs[0]) for node in self.nodes if node.operator == "Gather"]
+        tables = [table for table in looked_up if table is not None and table.ndim == 2 and table.is_floating_point()]
+        return SimpleNamespace(weight=max(tables, key=len)) if tables else None
+
     def forward(self, *inputs: Tensor) -> Any:
         values: dict[str, Any] = self.tensors()
         values[""] = None  # An optional input that is left out has this name.
         for (name, dtype), x in zip(self.input_dtypes.items(), inputs, strict=True):
-            values[name] = x.to(dtype) if dtype.is_floating_point else x
+            values[name] = x.to(dtype) if dtype.is_floating_point or not x.is_floating_point() else x
         for position, node in enumerate(self.nodes):
             try:
                 result = self._run(position, node, [values[name] for name in node.inputs])

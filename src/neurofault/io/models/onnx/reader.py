@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from neurofault.core import Guess, Model, ModelSource
-from neurofault.core.errors import InputError, brief, listing, reading, require
+from neurofault.core.errors import InputError, brief, reading, require
 from neurofault.core.limits import within
 from neurofault.io.models import rebatch
 from neurofault.io.models.onnx import tensors
@@ -76,22 +76,17 @@ def _in_onnxruntime(files: tuple[Path, ...], refusal: InputError) -> Model:
         raise refusal from None
     if not module.inputs or "training_mode" in why:
         raise refusal
-    if len(module.inputs) > 1:
-        names = [value.name for value in module.inputs]
-        raise InputError(
-            f"{path} {why}. Such a file is run in onnxruntime, which neurofault does only for one input, and it "
-            f"has {len(names)}: {listing(names)}. {ADVICE}"
-        )
     sentence = f"{path} {why}. It is run in onnxruntime, without gradients."
     guess = Guess("weights", sentence, "MODEL", doubtful="quantized" not in why)
     source = ModelSource("ONNX", files=files, suffixes=(".onnx",))
-    return Model(module, input_shape=module.shape[1:] or None, source=source, guesses=(guess,))
+    input_shape = module.shape[1:] if len(module.inputs) == 1 else None
+    return Model(module, input_shape=input_shape or None, source=source, guesses=(guess,))
 
 
 def as_its_users_run(model: Model) -> Model:
     """The model in onnxruntime, if it is an ONNX file that can be run there."""
     graph = model.module
-    if isinstance(graph, Graph) and len(graph.input_shapes) == 1:
+    if isinstance(graph, Graph) and len(graph.input_shapes) == 1 and model.tokenizer is None:
         with suppress(Exception):  # A file of over 2 GB fails, for example, and then stays in torch.
             content = tensors.filled(graph.skeleton, graph.tensors()).SerializeToString()
             return replace(model, module=Session(content, "is run in onnxruntime"))

@@ -53,27 +53,19 @@ class Session(Foreign):
         sort_nodes(graph)
         self.ends_in_softmax = "quantized" in why and _ends_in_softmax(graph)
 
-        self.dtype: torch.dtype | None = None
-        self.shape: list[int | None] = []
-        if self.inputs:
-            first = self.inputs[0]
-            type_codes = {value.name: value.type.tensor_type.elem_type for value in graph.input}
-            self.dtype = DTYPES.get(type_codes[first.name])
-            self.shape = [length if isinstance(length, int) and length > 0 else None for length in first.shape]
+        type_codes = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+        self.dtypes = [DTYPES.get(type_codes[value.name]) for value in self.inputs]
+        shapes = {value.name: _lengths(value.shape) for value in self.inputs}
+        self.named_inputs = {name: shape[1:] or None for name, shape in shapes.items()}
+        self.shape = next(iter(shapes.values()), [])
         self.fixed_batch = self.shape[0] if self.shape else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Session, (self.content, self.why, self.exact)
 
-    def _to_file_input(self, x: Tensor) -> Tensor:
-        """Converts real numbers to the type that the file takes."""
-        takes_floats = self.dtype is not None and self.dtype.is_floating_point
-        if not takes_floats:
-            x = x.round()
-        return x.to(self.dtype).contiguous()
-
-    def outputs(self, x: Tensor) -> dict[str, Tensor]:
-        results = _in_chunks(self.session, [self._to_file_input(x)], self.fixed_batch or len(x))
+    def outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        converted = [_to_file_input(dtype, x) for dtype, x in zip(self.dtypes, inputs, strict=True)]
+        results = _in_chunks(self.session, converted, self.fixed_batch or len(inputs[0]))
         return dict(zip(self.output_names, results, strict=True))
 
     def walker(self, predict: Callable[[dict[str, Tensor]], Tensor]) -> Stepwise:
@@ -87,7 +79,17 @@ class Session(Foreign):
             return predict({name: values[name].reshape(copies, -1)[:1] for name in self.output_names})
 
         source = TraceStep(self.inputs[0].name, "input")
-        return Stepwise(source, self._to_file_input, copies, nodes, finish, rounding)
+        return Stepwise(source, partial(_to_file_input, self.dtypes[0]), copies, nodes, finish, rounding)
+
+
+def _lengths(shape: list[Any]) -> list[int | None]:
+    return [length if isinstance(length, int) and length > 0 else None for length in shape]
+
+
+def _to_file_input(dtype: torch.dtype | None, x: Tensor) -> Tensor:
+    """Converts real numbers to the type that the file takes."""
+    takes_floats = dtype is not None and dtype.is_floating_point
+    return (x if takes_floats else x.round()).to(dtype).contiguous()
 
 
 def _ends_in_softmax(graph: Any) -> bool:

@@ -77,7 +77,8 @@ class Lite(Foreign):
             outputs[name] = result if grid is None else grid.real(result)
         return outputs
 
-    def outputs(self, x: Tensor) -> dict[str, Tensor]:
+    def outputs(self, *inputs: Tensor) -> dict[str, Tensor]:
+        (x,) = inputs
         graph = self.file.graph
         batch_size = self._batch_size()
         padded = self._to_file_input(x[padded_rows(len(x), batch_size)])

@@ -126,6 +126,8 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     if indices.ndim == 0:
         return x.select(axis, int(indices))
     x, indices = on_one_device(x, indices)
+    if axis == 0 and x.ndim == 2 and x.is_floating_point() and not (indices < 0).any():
+        return torch.nn.functional.embedding(indices, x)  # by which a search knows the embeddings of tokens
     return _index_along(x, axis, indices)
 
 

@@ -1,9 +1,8 @@
-"""target-scale: the targets have a size that keeps the model from learning."""
+"""Targets whose size keeps the model from learning them."""
 
 from collections.abc import Iterator
 
 from neurofault.core.objective import SQUARED_ERROR
-from neurofault.diagnosis.experiments import Experiments
 from neurofault.diagnosis.training.change import Change, Scaling
 from neurofault.diagnosis.training.facts import (
     Facts,
@@ -35,6 +34,3 @@ def suspects(facts: Facts) -> Iterator[Suspect]:
         locations=(loss.location,),
         in_model=True,
     )
-
-
-EXPERIMENTS = Experiments(suspects=suspects)

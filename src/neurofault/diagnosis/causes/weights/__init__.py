@@ -1,0 +1,1 @@
+"""weights: some layers were never trained or loaded, or hold NaN."""
