@@ -3,10 +3,10 @@
 `python -m benchmarks causes` downloads the public data, trains the networks, plants the faults and diagnoses each case.
 It takes about 20 minutes on two cores. [causes.csv](../benchmarks/causes.csv) has every case with its truth, our
 answer and the control's. The networks are small, and cover images, tables, audio and text, and all four tasks.
-Thresholds were set on other networks and rows (`benchmarks/diagnosis`), and the figures are of a third set alone.
+Thresholds were set on other networks and rows (`benchmarks/diagnosis`), and the figures are of a fourth set alone.
 
-A *listed* fault is one that a cause tests for. An *unlisted* one has no cause, such as a layer that was never loaded,
-pruning, blur or another task's checkpoint, or its cause is left out with `--skip`. A fault counts if it costs 3 points,
+A *listed* fault is one that a cause tests for. An *unlisted* one has no cause, such as pruning, another task's
+checkpoint or blur without `--train`, or its cause is left out with `--skip`. A fault counts if it costs 3 points,
 or 8 if it is unlisted; a slice must cost 1.5, and a leak nothing. A third of the cases have 400 rows and the others up
 to 1,000, and a third come with `--train`. Half of the unlisted ones have `--expect`. Healthy models are also given with
 60 rows, repeated rows in groups, imbalanced classes and only some classes. Triggers are searched for in one healthy
@@ -30,7 +30,7 @@ from benchmarks.figures import Figure, Table
 from benchmarks.subjects import SHARED
 from neurofault.diagnosis.catalogue import CAUSES, Stage
 
-REPORT_SET = 2
+REPORT_SET = 3
 CASES = Path(__file__).with_name("causes.csv")
 COSTLY = 0.15
 
@@ -63,6 +63,10 @@ def _listed(cases: pd.DataFrame) -> Iterator[Figure]:
     )
     yield Figure("with a false cause among their findings", count(listed.false_cause))
     yield Figure("with no finding", count(listed.findings == ""))
+    named = listed[listed.first_right & (listed.truth == "weights")]
+    yield Figure(
+        "that name exactly the unloaded layers, of those that are `weights`", count(named.layers == named.spoiled)
+    )
     yield Figure("Two faults: both are named", count(two.all_named), "", "≥ 85%", two.all_named.mean() >= 0.85)
 
 

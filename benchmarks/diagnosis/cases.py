@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from benchmarks.diagnosis.around import AROUND
 from benchmarks.diagnosis.faults import LISTED, Fault, classifies, is_colour
-from benchmarks.diagnosis.networks import plans, sound
+from benchmarks.diagnosis.networks import further_plans, plans, sound
 from benchmarks.diagnosis.setups import Setup
 from benchmarks.diagnosis.unlisted import UNLISTED
 
@@ -34,12 +35,14 @@ def cases(part: int, number: int) -> Iterator[Case]:
     setup = sound(part, number)
     yield from _healthy(setup)
     if number >= len(plans(part)):
+        yield from _around(setup) if setup.name in {plan.name for plan in further_plans(part)} else ()
         return
     share = SHARE_OF_QUICK if setup.is_quick else SHARE_OF_SLOW
     listed = [fault for fault in LISTED if fault.applies(setup)]
     for fault in listed:
         if fault.applies is is_colour or _draw(setup, fault.name, "taken") < share:  # only one network takes colour
             yield from _listed(setup, fault)
+    yield from _around(setup)
     for first in listed:
         for second in listed:
             are_apart = first.cause in CURED and second.cause in SECOND and first.cause != second.cause
@@ -48,6 +51,15 @@ def cases(part: int, number: int) -> Iterator[Case]:
     for fault in UNLISTED:
         if fault.applies(setup) and _draw(setup, fault.name, "taken") < share * 0.75:
             yield from _unlisted(setup, fault)
+
+
+def _around(setup: Setup) -> Iterator[Case]:
+    """Nearly all networks can have a layer unloaded or their data shifted, so only some of those cases are taken."""
+    share = SHARE_OF_QUICK if setup.is_quick else SHARE_OF_SLOW
+    for fault in AROUND:
+        is_common = fault.cause in ("weights", "shift")
+        if fault.applies(setup) and (not is_common or _draw(setup, fault.name, "taken") < share / 2):
+            yield from _listed(setup, fault)
 
 
 def _draw(setup: Setup, *words: str) -> float:

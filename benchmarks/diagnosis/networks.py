@@ -1,4 +1,4 @@
-"""The sound networks, in three sets. No two sets share a network or a drawn table."""
+"""The sound networks, in four sets. No two sets share a network or a drawn table."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,10 +14,12 @@ from benchmarks.diagnosis.setups import Recipe, Rows, Setup, trained
 from benchmarks.subjects import IMAGENET, SHARED
 
 ROWS = 1000
+GREY = [{"mean": 0.1307, "std": 0.3081}, {"bounds": (-1, 1)}, {"mean": 0.15, "std": 0.35}, {"mean": 0.5, "std": 0.25}]
 PUBLISHED = [
     ("models/mnist-8.onnx", 255),
     ("models/mnist-net_256x2.onnx", 1),
     ("models/keras/mnist_test_model_6_25_leaky_relu.json", 1),
+    ("models/keras/lenet4.json", 1),
 ]
 DIGIT_LABELS = np.array([[n % 2, n > 4, n in (0, 6, 8, 9), n in (1, 4, 7)] for n in range(10)], np.int64)
 TOPICS = [[f"{topic}{letter}" for letter in "abcdefghijklmnop"] for topic in ("sport", "food", "money", "travel")]
@@ -32,7 +34,7 @@ def _images(name: str, split: str) -> Rows:
 
 def images(name: str, part: int, draw: int) -> tuple[Rows, Rows]:
     x, y = _images(name, "test")
-    rows = np.random.default_rng(draw).permutation(np.arange(part, len(y), 3))[:ROWS]
+    rows = np.random.default_rng(draw + 100 * (part // 3)).permutation(np.arange(part % 3, len(y), 3))[:ROWS]
     return (x[rows], y[rows]), _images(name, "train")
 
 
@@ -111,9 +113,12 @@ def texts(seed: int) -> tuple[Rows, Rows]:
     return parted(np.array(sentences, object), y, 600, seed)
 
 
-def tokenizer(seed: int) -> transformers.BertTokenizer:
-    words = np.random.default_rng(seed).permutation([*FILLERS, *np.ravel(TOPICS)]).tolist()
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+def tokenizer(seed: int, more: int = 0, pad: int = 0) -> transformers.BertTokenizer:
+    """It has `more` words than the texts, or fewer, and pads with the token `pad`."""
+    known = [*FILLERS, *np.ravel(TOPICS), *(f"other{number}" for number in range(more))]
+    words = np.random.default_rng(seed).permutation(known).tolist()[: len(FILLERS) + np.size(TOPICS) + more]
+    tokens = ["[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
+    tokens.insert(pad, "[PAD]")
     return transformers.BertTokenizer(vocab={token: number for number, token in enumerate(tokens)})
 
 
@@ -131,22 +136,35 @@ def bert(width: int) -> transformers.BertForSequenceClassification:
     return transformers.BertForSequenceClassification(config)
 
 
+def distilbert(width: int) -> transformers.DistilBertForSequenceClassification:
+    sizes = {"dim": width, "hidden_dim": 2 * width, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 32}
+    config = transformers.DistilBertConfig(vocab_size=len(tokenizer(0)), num_labels=len(TOPICS), **sizes)
+    return transformers.DistilBertForSequenceClassification(config)
+
+
+def gpt2(width: int) -> transformers.GPT2ForSequenceClassification:
+    sizes = {"n_embd": width, "n_layer": 1, "n_head": 2, "n_positions": 32}
+    tokens = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
+    config = transformers.GPT2Config(vocab_size=len(tokenizer(0)), num_labels=len(TOPICS), **sizes, **tokens)
+    return transformers.GPT2ForSequenceClassification(config)
+
+
 def published(file: str, rows: tuple[Rows, Rows], **options: object) -> Setup:
     return Setup((SHARED / file).stem, "image", "classification", *rows, options, file=SHARED / file, is_quick=False)
 
 
 def plans(part: int) -> list[Setup]:
-    """Sets 0 and 1 are for tuning, and set 2 for the report. They differ in widths, scalings, data and random seeds."""
+    """Sets 0 to 2 are for tuning, and set 3 for the report. They differ in widths, scalings, data and random seeds."""
     seed = 100 * part
     more = 8 * part
     kind = "classification"
     mnist = partial(images, "mnist", part)
     cifar = partial(images, "cifar10", part)
-    grey = [{"mean": 0.1307, "std": 0.3081}, {"bounds": (-1, 1)}, {"mean": 0.15, "std": 0.35}][part]
-    colour = [{"mean": 0.5, "std": 0.5}, IMAGENET, {"mean": [0.49, 0.48, 0.45], "std": [0.25, 0.24, 0.26]}][part]
+    grey = GREY[part]
+    colour = [{"mean": 0.5, "std": 0.5}, IMAGENET, {"mean": [0.49, 0.48, 0.45], "std": [0.25, 0.24, 0.26]}][part % 3]
     slow = {"is_quick": False, "recipe": Recipe(1200, 8e-3)}
     dense = partial(mlp, 784, 48 + more, 32)
-    heard = ["digit", "speaker", "digit"][part]
+    heard = ["digit", "speaker"][part % 2]
     return [
         Setup("mnist-dense", "image", kind, *mnist(1), grey, partial(dense, classes=10), Recipe(900, 3e-3)),
         Setup("mnist-cnn", "image", kind, *mnist(2), grey, partial(cnn, 1, 6, 12 + more // 2), **slow),
@@ -191,7 +209,7 @@ def plans(part: int) -> list[Setup]:
             kind,
             *speech(heard, seed),
             {},
-            partial(temporal, 32, 32, classes=[10, 6, 10][part]),
+            partial(temporal, 32, 32, classes=[10, 6][part % 2]),
             Recipe(500),
             sample_rate=8000,
         ),
@@ -204,6 +222,39 @@ def plans(part: int) -> list[Setup]:
             partial(bert, 24 + more),
             Recipe(400, 4e-3),
         ),
+    ]
+
+
+def further_plans(part: int) -> list[Setup]:
+    """Other architectures for the causes that only text models, regressions or models of several labels can have."""
+    seed = 100 * part
+    more = 8 * part
+    convolutions = partial(cnn, 1, 6, 8 + more // 2)
+    slow = {"is_quick": False, "recipe": Recipe(700, 5e-3)}
+    tagged = with_targets(images("mnist", part, 10), lambda _, y: DIGIT_LABELS[y])
+    inked = with_targets(images("mnist", part, 11), ink)
+    of_text = {"options": {"tokenizer": tokenizer(seed)}, "recipe": Recipe(400, 3e-3)}
+    return [
+        Setup("tags-cnn", "image", "multi-label", *tagged, GREY[part], partial(convolutions, classes=4), **slow),
+        table("deep tags", "multi-label", tags(seed + 8), partial(mlp, 14, 24, 24, 16 + more, classes=5, dropout=0.1)),
+        Setup(
+            "ink-cnn",
+            "image",
+            "regression",
+            *inked,
+            GREY[part] | {"tolerance": 0.3},
+            partial(convolutions, classes=1),
+            **slow,
+        ),
+        Setup(
+            "topics-distilbert",
+            "text",
+            "classification",
+            *texts(seed + 1),
+            build=partial(distilbert, 16 + more),
+            **of_text,
+        ),
+        Setup("topics-gpt2", "text", "classification", *texts(seed + 2), build=partial(gpt2, 16 + more), **of_text),
     ]
 
 
@@ -224,4 +275,4 @@ def sound(part: int, number: int) -> Setup:
 
 @cache
 def all_plans(part: int) -> list[Setup]:
-    return [*plans(part), *small_plans(part)]
+    return [*plans(part), *further_plans(part), *small_plans(part)]

@@ -88,6 +88,10 @@ def _row(case: Case, selection: Selection) -> dict:
         "truth": " ".join(case.truth),
         "findings": " ".join(dict.fromkeys(finding.cause for finding in result.findings)),
         "alternatives": " ".join(cause for finding in result.findings for cause in finding.alternatives),
+        "spoiled": " ".join(setup.spoiled),
+        "layers": " ".join(
+            layer for one in result.findings if one.cause == "weights" for layer in one.details["layers"]
+        ),
         "unexplained": result.unexplained,
         "control": control,
         "seconds": round(seconds, 1),
@@ -106,4 +110,4 @@ def _rows_of_network(part: int, number: int, selection: Selection) -> list[dict]
 def results(part: int, selection: Selection, networks: Sequence[int] = (), jobs: int = -1) -> pd.DataFrame:
     numbers = networks or range(len(all_plans(part)))
     work = (joblib.delayed(_rows_of_network)(part, number, selection) for number in numbers)
-    return pd.DataFrame([row for rows in joblib.Parallel(jobs)(work) for row in rows])
+    return pd.DataFrame([row for rows in joblib.Parallel(jobs, batch_size=1)(work) for row in rows])

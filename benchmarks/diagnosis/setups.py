@@ -15,6 +15,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 import neurofault as nf
+from neurofault.api.run import RunOptions, opened
 
 Rows = tuple[np.ndarray, np.ndarray]
 BATCH = 64
@@ -47,6 +48,7 @@ class Setup:
     groups: np.ndarray | None = None
     columns: tuple[str, ...] = ()
     sample_rate: int | None = None
+    spoiled: tuple[str, ...] = ()  # the layers that were never loaded
     skipped: tuple[str, ...] = ()  # the causes that are left out of the table
 
     def model(self) -> nf.Model:
@@ -73,7 +75,8 @@ class Setup:
         }
 
     def score(self, rows: Rows | None = None) -> float:
-        return nf.inspect(self.model(), self.as_data(rows or self.data)).score
+        with opened(self.model(), self.as_data(rows or self.data), RunOptions(), may_be_broken=True) as run:
+            return run.subject.score
 
     def inputs(self, x: np.ndarray) -> Tensor:
         """Stored rows as the module gets them."""
@@ -141,7 +144,8 @@ def _train(setup: Setup, module: nn.Module, x: Tensor, y: Tensor) -> None:
 
 
 def _outputs(setup: Setup, module: nn.Module, x: Tensor) -> Tensor:
-    out = module(input_ids=x, attention_mask=x != 0).logits if setup.modality == "text" else module(x)
+    out = module(input_ids=x, attention_mask=x != 0) if setup.modality == "text" else module(x)
+    out = getattr(out, "logits", out)
     return out.softmax(1) if setup.recipe.softmax_first else out
 
 
