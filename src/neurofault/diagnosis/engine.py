@@ -100,7 +100,8 @@ class Diagnoser:
         accused = [finding.cause for finding in self._findings if finding.explains_all]
         for proposal in confirmation.treatment.proposals if accused else ():
             case = case.cured(proposal.cure)
-        self.cleared.update(name for name in accused if not isinstance(self._observed(name, case), Found))
+        if accused and not any(yardstick.is_far for yardstick in case.yardsticks()):
+            self.cleared.update(name for name in accused if not isinstance(self._observed(name, case), Found))
         return bool(self.cleared)
 
     def _look_again(self, case: Case, confirmation: Confirmation, causes: Collection[str]) -> Confirmation:

@@ -62,8 +62,10 @@ def _judge_untrained(case: Case, names: list[str]) -> Outcome:
     lead = (own.accuracy - scores.mean()) / (scores.std(ddof=1) + 1 / len(rows))
     is_relied_on = not subject.near_chance and lead > (LUCKY if case.is_impaired else USUAL)
     if is_relied_on and not _is_plainly_lacking(case, names):
-        symptom = f"The weights of {listing(layers)} are at their initial values, and the other layers rely on them."
+        symptom = f"The weights of {listing(layers)} look like initial values, and the other layers rely on them."
         return NotFound(symptom=f"{symptom} {_why(subject.network, names)}".strip() if own.accuracy < 1 - FAR else "")
+    if _may_be_fine_tuned(case, names):
+        return NotFound()
     if not has_effect or (changed < LEAST_CHANGED and not subject.near_chance):
         return NotFound()
 
@@ -90,6 +92,15 @@ def _is_plainly_lacking(case: Case, names: list[str]) -> bool:
     of_heads = {slot.parameter for head in network.anatomy.heads for slot in head.slots}
     is_suspect = any(name in of_heads or name in network.model.source.unloaded for name in names)
     return is_suspect and case.probe is not None and of_probe(case.probe).is_far
+
+
+def _may_be_fine_tuned(case: Case, names: list[str]) -> bool:
+    """A head without a bias still looks random after gentle training. A new one would waste what the layers hold."""
+    network = case.subject.network
+    bare = {head.slots[0].parameter for head in network.anatomy.heads if len(head.slots) == 1}
+    if not bare.issuperset(names) or any(name in network.model.source.unloaded for name in names):
+        return False
+    return case.probe is not None and not of_probe(case.probe).is_far
 
 
 def _shuffled(case: Case, names: list[str], rows: np.ndarray, seed: int) -> Evaluation:

@@ -14,7 +14,7 @@ from torch import Tensor
 from neurofault.core import Network
 
 LEAST_WEIGHTS = 16
-MANY_WEIGHTS = 1000
+MANY_WEIGHTS = 700
 LEAST_ON_GRID = 2
 OFF_GRID = 0.13  # of a step: what rounding to float32 does within a quarter of the bound
 MOST_SAMPLED = 20_000  # values whose distribution is tested
