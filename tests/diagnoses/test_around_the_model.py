@@ -55,6 +55,19 @@ def test_a_layer_at_its_initial_values_is_named_and_nothing_else(name, initializ
     assert (finding.cause, finding.details["layers"]) == ("weights", [name])
 
 
+def test_a_small_keras_layer_that_was_never_loaded_is_named():
+    import keras
+
+    layers = [keras.layers.Dense(24, "relu", name="hidden"), keras.layers.Dense(10, name="head")]
+    model = keras.Sequential([keras.Input((28, 28)), keras.layers.Flatten(), *layers])
+    x, y = digits()
+    fresh = layers[1].get_weights()
+    fitted(model, torch.tensor(x[2000:] / 255).float(), torch.tensor(y[2000:]), 40)
+    layers[1].set_weights(fresh)
+    (finding,) = nf.diagnose(model, unseen(200), cause="weights").findings
+    assert finding.details["layers"] == ["head"]
+
+
 @functools.cache
 def on_frozen_random_layers():
     x, y = digits()

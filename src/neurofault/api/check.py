@@ -14,12 +14,20 @@ import numpy as np
 from neurofault.api.advice import advise, with_steps
 from neurofault.api.choosing import generator_of, localizer_of
 from neurofault.api.diagnose import FIT_SECONDS
-from neurofault.api.findings import Findings, common_fields, examine, fit_of, fit_settings, skipped_causes
+from neurofault.api.findings import (
+    Findings,
+    common_fields,
+    examine,
+    fit_of,
+    fit_settings,
+    skipped_causes,
+    tell_findings,
+)
 from neurofault.api.generate import Suite, suite_of
 from neurofault.api.methods import GENERATORS
 from neurofault.api.plan import SEEDS, STAGE, Plan
 from neurofault.api.repair import Attempt, Repair, default_repair
-from neurofault.api.run import DataLike, File, ModelLike, Run, RunOptions, open_training_data, opened
+from neurofault.api.run import DataLike, File, ModelLike, OnAnswer, Run, RunOptions, open_training_data, opened
 from neurofault.api.run_files import RunFiles, Work, run_files
 from neurofault.api.verdict import verdict
 from neurofault.core import Arrays, Budget, Data, Need, Subject
@@ -152,6 +160,7 @@ def check(
     expect: float | None = None,
     skip: str | Sequence[str] | None = None,
     effort: float = 1.0,
+    on_answer: OnAnswer | None = None,
     out: File | None = None,
     force: bool = False,
     workers: int | None = None,
@@ -169,6 +178,7 @@ def check(
     `max_drop` limits the fall in accuracy since the baseline, and `max_class_drop` that of each class and group. A fall
     that may be chance passes, unless a class collapses. The causes in `fail_on` are tested on all rows, and the check
     fails if one is found or cannot be tested. `skip` and `effort` are as for `diagnose`, and never weaken those tests.
+    `on_answer` is as for `diagnose`, and gets the findings before the search starts.
     """
     fatal = [] if fail_on is None else names_in(fail_on, CAUSES, "fail_on")
     limits = Limits(min_accuracy, max_broken, max_drop, max_class_drop, fatal)
@@ -203,7 +213,7 @@ def check(
         effort=effort,
     )
     with opened(
-        model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler), may_be_broken=True
+        model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler, on_answer), may_be_broken=True
     ) as run:
         result, attempt = _check(run, order, train)
     return replace(result, repair=attempt.with_model()) if attempt else result
@@ -223,6 +233,8 @@ def _check(run: Run, order: Order, train: DataLike | None) -> tuple[Check, Attem
 
     examination, ranking = _diagnose(run, order, plan, background)
     findings = with_steps(subject, examination.findings, background)
+    lines = verdict(subject, examination, background)
+    tell_findings(run, examination, findings, lines)
     search, suite = _search(run, plan, budget)
     attempt = default_repair(run, budget) if order.repair and not subject.is_broken else None
     conditions = order.limits.judge(subject, examination, search, order.baseline)
@@ -234,7 +246,6 @@ def _check(run: Run, order: Order, train: DataLike | None) -> tuple[Check, Attem
     advice = advise(subject, findings, search, unexplained=examination.shortfall is not None)
     files = run_files(subject, advice, Work(examination, ranking, search, nearest, changed)) | {"rows": rows}
 
-    lines = verdict(subject, examination, background)
     lines += _top_neurons(examination, ranking)
     lines += in_brief(subject, search)
     if changes:

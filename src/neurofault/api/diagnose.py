@@ -5,8 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from neurofault.api.advice import advise, with_steps
-from neurofault.api.findings import Findings, common_fields, examine, fit_of, fit_settings, skipped_causes
-from neurofault.api.run import DataLike, File, ModelLike, RunOptions, open_training_data, opened
+from neurofault.api.findings import (
+    Findings,
+    common_fields,
+    examine,
+    fit_of,
+    fit_settings,
+    skipped_causes,
+    tell_findings,
+)
+from neurofault.api.run import DataLike, File, ModelLike, OnAnswer, RunOptions, open_training_data, opened
 from neurofault.api.run_files import Work, run_files
 from neurofault.api.verdict import verdict
 from neurofault.core import Arrays
@@ -59,6 +67,7 @@ def diagnose(
     expect: float | None = None,
     skip: str | Sequence[str] | None = None,
     effort: float = 1.0,
+    on_answer: OnAnswer | None = None,
     out: File | None = None,
     force: bool = False,
     seed: int = 0,
@@ -72,6 +81,8 @@ def diagnose(
     another process, with one thing changed at a time, for at most `fit_seconds` in all.
     `expect` is the score that the model should reach; one that stays far below it is `unexplained`.
     `skip` names causes to leave out. `effort` scales the work on each of the others, from 0.01 up.
+    `on_answer` is called with each answer as soon as it is known: the sentence on the score, the one on an unexplained
+    loss, and each `Finding`.
     """
     named = [] if cause is None else names_in(cause, CAUSES, "cause")
     causes = named or list(CAUSES)
@@ -83,7 +94,9 @@ def diagnose(
     allowance = Effort(effort * FULL, triggers=math.inf if named else None, fit_seconds=fit_seconds, left_out=skipped)
 
     model = as_model(model, strict=False)
-    with opened(model, data, RunOptions(seed, device, batch_size, out, force), may_be_broken=True) as run:
+    with opened(
+        model, data, RunOptions(seed, device, batch_size, out, force, on_answer=on_answer), may_be_broken=True
+    ) as run:
         run.leave_out_trained_on()
         train_data = open_training_data(train, run.subject.network.model)
         settings = {"cause": causes, "train": train_data, "expect": expect, "skip": list(skipped) or None}
@@ -92,12 +105,14 @@ def diagnose(
 
         examination, ranking = examine(run, _with_rivals(causes), background, allowance, refit, RANKED_NEURONS)
         findings = with_steps(subject, examination.findings, background)
+        lines = verdict(subject, examination, background)
+        tell_findings(run, examination, findings, lines)
         advice = advise(subject, findings, unexplained=examination.shortfall is not None)
         files = run_files(subject, advice, Work(examination, ranking))
         result = Diagnosis(
             **common_fields(subject, examination),
             findings=findings,
-            verdict=tuple(verdict(subject, examination, background)),
+            verdict=tuple(lines),
             localize=ranking,
             _advice=advice,
             _exhibits=files["exhibits"],

@@ -18,6 +18,7 @@ from neurofault.diagnosis.examination import Background, Effort, Examination, di
 from neurofault.diagnosis.localizers import suspect
 from neurofault.diagnosis.localizers.methods import LocalizerMethod, Refit
 from neurofault.diagnosis.localizers.ranking import Focus, Neuron, Ranking
+from neurofault.diagnosis.survey import Survey
 from neurofault.diagnosis.training.pytorch.program import Fit, Named, fit_named
 from neurofault.io.models.keras.wrapped import Wrapped
 from neurofault.runtime.foreign import Foreign
@@ -78,7 +79,8 @@ class Findings(Result):
     def _sentences(self, in_python: bool = False) -> list[str]:
         """The verdict opens with the score, and then says whether that is unexplained. The findings follow."""
         opening = 2 if self.unexplained else 1
-        return [*self.verdict[1:opening], *_finding_lines(self.findings, in_python), *self.verdict[opening:]]
+        found = [line for number, one in enumerate(self.findings, 1) for line in finding_lines(number, one, in_python)]
+        return [*self.verdict[1:opening], *found, *self.verdict[opening:]]
 
 
 def common_fields(subject: Subject, examination: Examination) -> Json:
@@ -96,15 +98,15 @@ def common_fields(subject: Subject, examination: Examination) -> Json:
     }
 
 
-def _finding_lines(findings: Sequence[Finding], in_python: bool) -> list[str]:
-    """Each finding, and under it what to do."""
-    lines = []
-    for number, finding in enumerate(findings, 1):
-        lines.append(f"{number}. {finding.summary} {finding.evidence}")
-        lines.append(f"   {_what_to_do(finding, in_python)}")
-        if finding.cure.options and finding.advice:
-            lines.append(f"   {finding.advice}")
-    return lines
+def finding_lines(number: int, finding: Finding, in_python: bool = False) -> list[str]:
+    """A finding, and under it what to do."""
+    lines = [f"{number}. {finding.summary} {finding.evidence}", f"   {_what_to_do(finding, in_python)}"]
+    return [*lines, f"   {finding.advice}"] if finding.cure.options and finding.advice else lines
+
+
+def tell_findings(run: Run, examination: Examination, findings: Sequence[Finding], lines: Sequence[str]) -> None:
+    """`lines` are those of `verdict`, of which the second says so if the loss is unexplained."""
+    run.tell(*lines[1 : 2 if examination.shortfall else 1], *findings)
 
 
 def _what_to_do(finding: Finding, in_python: bool) -> str:
@@ -163,16 +165,18 @@ def examine(
         rankings.append(run.stamp_part(ranking, settings, started))
         return rankings[-1]
 
+    survey = Survey.of(run.subject)  # its pass gives the evaluation too
+    run.tell(run.subject.task.summary(run.subject.evaluation))
     network = run.subject.network
     if network.anatomy.layers and not isinstance(localizer, Refit):
         started = time.perf_counter()
-        ranking = localizer.rank(run.subject, Focus(), top)  # before the evaluation, which a spectrum's pass supplies
+        ranking = localizer.rank(run.subject, Focus(), top)
         rankings.append(run.stamp_part(ranking, settings, started))
 
     if rankings and network.has_gradients:
         reason = f"{localizer.name} only ranks neurons; `neurofault diagnose` tests them"
         effort = replace(effort, left_out={"neuron": reason, **effort.left_out})
-    examination = diagnose(run.subject, causes, rank, background, effort)
+    examination = diagnose(run.subject, causes, rank, background, effort, survey)
     return examination, _ranking_to_show(rankings, examination)
 
 

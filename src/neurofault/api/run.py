@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -14,7 +14,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from neurofault.api import own_score
-from neurofault.core import Budget, Data, Model, Subject
+from neurofault.core import Budget, Data, Finding, Model, Subject
 from neurofault.core.errors import InputError
 from neurofault.core.escapes import visible
 from neurofault.core.options import at_least
@@ -39,6 +39,7 @@ File: TypeAlias = str | PathLike[str]
 ModelLike: TypeAlias = Model | nn.Module | File
 DataLike: TypeAlias = Data | GivesData | Dataset | DataLoader | tuple[Any, Any] | File
 ClassLike: TypeAlias = int | str  # a class, by number or by name
+OnAnswer: TypeAlias = Callable[[str | Finding], None]
 R = TypeVar("R", bound=Result)
 log = logging.getLogger("neurofault")
 
@@ -69,6 +70,7 @@ class RunOptions:
     force: bool = False
     workers: int | None = None
     scheduler: str | None = None
+    on_answer: OnAnswer | None = None
 
 
 @dataclass
@@ -88,6 +90,12 @@ class Run:
         space = self.subject.network.space
         distance, norm = space.modality.limit(space, distance, norm)
         return Budget(distance=distance, norm=norm, queries=queries, shrink=shrink, seed=self.subject.seed)
+
+    def tell(self, *answers: str | Finding) -> None:
+        """Hands over parts of the result as soon as they are known."""
+        if self.options.on_answer:
+            for answer in answers:
+                self.options.on_answer(answer)
 
     def leave_out_trained_on(self) -> None:
         """Rows that a repair trained the model on would flatter it."""

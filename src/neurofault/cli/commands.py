@@ -7,6 +7,7 @@ from pathlib import Path
 
 import neurofault as nf
 from neurofault.cli import inputs, research, terminal
+from neurofault.cli.early import EarlyAnswers
 from neurofault.cli.flags import Arguments
 from neurofault.cli.outputs import Outputs
 from neurofault.core.paths import watching
@@ -25,8 +26,10 @@ def run(command: str, arguments: Arguments) -> int:
     if command == "report":
         _rebuild_report(arguments, as_json)
         return 0
+    early = EarlyAnswers()
+    listening = {"on_answer": early} if command in ("check", "diagnose") and not as_json else {}
     with redirect_stdout(sys.stderr):  # whatever the user's model or a library prints
-        result, written = _work(command, arguments)
+        result, written = _work(command, arguments | listening)
 
     if as_json:
         terminal.say(result.notes, "yellow", error=True)
@@ -34,7 +37,7 @@ def run(command: str, arguments: Arguments) -> int:
     elif command in research.COMMANDS:
         terminal.say(written)
     else:
-        show(result, written)
+        show(result, written, early.printed)
     succeeded = getattr(result, "passed", True) and getattr(result, "improved", True)
     return 0 if succeeded else 1
 
@@ -64,11 +67,13 @@ def _work(command: str, arguments: Arguments) -> tuple[Result, list[str]]:
     return result, outputs.write(result)
 
 
-def show(result: Result, written: list[str]) -> None:
+def show(result: Result, written: list[str], printed: int = 0) -> None:
+    """So many of the first lines have been `printed` already."""
     summary = result.summary()
-    terminal.say(opening(result, summary), "bold")
+    first = opening(result, summary)
+    terminal.say(first[printed:], "bold")
     terminal.say(result.notes, "yellow", error=True)
-    terminal.say(summary.sentences)
+    terminal.say(summary.sentences[max(printed - len(first), 0) :])
 
     if isinstance(result, nf.Ranking):
         terminal.table([_neuron_row(row) for row in summary.rows])

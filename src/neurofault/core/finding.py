@@ -59,7 +59,7 @@ class Finding:
     spoils_weights: bool = field(default=False, repr=False, compare=False)  # the model was trained around the fault
     examples: Sequence[Examples] = field(default=(), repr=False, compare=False)
     arrays: Arrays = field(default_factory=dict, repr=False, compare=False)  # its part of trigger.npz
-    step: Step | None = None  # once it is in a result
+    step: Step | None = field(default=None, repr=False)  # once it is in a result
 
     @property
     def before(self) -> float | None:

@@ -94,10 +94,15 @@ class Background:
 
 
 def diagnose(
-    subject: Subject, causes: Collection[str], rank: Callable[[Case], Ranking], background: Background, effort: Effort
+    subject: Subject,
+    causes: Collection[str],
+    rank: Callable[[Case], Ranking],
+    background: Background,
+    effort: Effort,
+    survey: Survey | None = None,
 ) -> Examination:
     """Tests those of the causes that can be tested. `rank` ranks the neurons, for the cause `neuron`."""
-    case = _first_case(subject, rank, background.train, effort)
+    case = _first_case(subject, rank, background.train, effort, survey or Survey.of(subject))
     obstacles = {name: effort.left_out.get(name) or obstacle(name, case) for name in CAUSES}
     testable = [name for name in CAUSES if not obstacles[name]]
     wanted = [name for name in causes if name not in effort.left_out]
@@ -166,13 +171,14 @@ def _with_class_numbers(train: Data, subject: Subject) -> Data:
     return revised(train, y=numbers.reshape(-1))
 
 
-def _first_case(subject: Subject, rank: Callable[[Case], Ranking], train: Data | None, effort: Effort) -> Case:
+def _first_case(
+    subject: Subject, rank: Callable[[Case], Ranking], train: Data | None, effort: Effort, survey: Survey
+) -> Case:
     """Returns the case before any cure, with the rows split."""
     train_subject = None
     train_columns: tuple[str, ...] = ()
     if train is not None:
         train_subject, train_columns = with_train(subject, train)
-    survey = Survey.of(subject)  # before the split, since its pass gives the evaluation too
     choose, held = split(subject, np.arange(len(subject)), 0.5)
     _, compare = split(subject, choose, COMPARED)
     return Case(

@@ -6,7 +6,9 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -15,6 +17,7 @@ from neurofault.core import Files, Model
 from neurofault.core.errors import InputError, reading
 from neurofault.core.limits import within
 from neurofault.core.other_reading import MOST_ROWS, OtherReading
+from neurofault.io.data.decoded_rows import DecodedRows
 from neurofault.io.data.pixels import CHANNEL_COUNTS, Processor, Size, check_size, resize_and_crop, size_text
 
 MOST_VALUES = 2**27  # in the rows that are read a second time
@@ -103,8 +106,15 @@ class Images(Files):
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         batch = np.empty((len(rows), *self.shape[1:]), np.uint8)
         for place, row in enumerate(rows):
-            batch[place] = self._at_size(self.files[row])
+            batch[place] = self._decoded.get(row, partial(self._at_size, self.files[row]))
         return batch
+
+    @cached_property
+    def _decoded(self) -> DecodedRows:
+        return DecodedRows(self.shape[1:], self.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_decoded"}
 
     def _at_size(self, file: Path) -> np.ndarray:
         pixels = self.decoded(file)

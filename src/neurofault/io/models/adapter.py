@@ -10,6 +10,7 @@ from neurofault.core.errors import InputError, require
 
 CONFIG = "adapter_config.json"
 PREFIX = "base_model.model."
+CLASSIFIERS = ("SequenceClassification", "ImageClassification")
 HEADS = ("classifier", "score", "classifier.out_proj")  # the last layers of transformers' classifiers
 
 
@@ -17,7 +18,7 @@ HEADS = ("classifier", "score", "classifier.out_proj")  # the last layers of tra
 class Adapter:
     name: str
     base: str
-    task: str | None  # as PEFT names it
+    is_classifier: bool  # its configuration says so
     tensors: Mapping[str, Tensor]  # by their names in the base model
 
     @classmethod
@@ -29,7 +30,9 @@ class Adapter:
                 f"{CONFIG}, as base_model_name_or_path."
             )
         tensors = require("peft", "hf").load_peft_weights(name, device="cpu")
-        return cls(name, base, config.get("task_type"), {key.removeprefix(PREFIX): one for key, one in tensors.items()})
+        base_class = (config.get("auto_mapping") or {}).get("base_model_class", "")
+        is_classifier = config.get("task_type") == "SEQ_CLS" or base_class.endswith(CLASSIFIERS)
+        return cls(name, base, is_classifier, {key.removeprefix(PREFIX): one for key, one in tensors.items()})
 
     @property
     def classes(self) -> int | None:

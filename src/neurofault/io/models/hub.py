@@ -71,7 +71,7 @@ def read(name: str, trust: bool, task: str | None = None, strict: bool = True, t
         config = json.loads(config_file.read_bytes())
         if "pretrained_cfg" in config and not tuned:
             return timm_models.read(f"local-dir:{name}" if folder.is_dir() else f"hf-hub:{name}", task)
-        if tuned and (tuned.classes or tuned.task == "SEQ_CLS"):
+        if tuned and (tuned.classes or tuned.is_classifier):
             kind = "Sequence" if foreign.reads_text(config) else "Image"
             config["architectures"] = [f"For{kind}Classification"]
         for_features = task == "embedding" or foreign.has_no_head(config)

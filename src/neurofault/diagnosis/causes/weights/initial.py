@@ -12,6 +12,7 @@ from scipy import stats
 from torch import Tensor
 
 from neurofault.core import Network
+from neurofault.core.anatomy import Layer
 
 LEAST_WEIGHTS = 16
 MANY_WEIGHTS = 700
@@ -30,13 +31,24 @@ def untrained_weights(network: Network) -> list[str]:
     parameters = network.parameters
     found = []
     for layer in (*network.anatomy.layers, *network.anatomy.heads):
-        biases = {slot.parameter for slot in layer.slots if slot.role == "bias"}
-        bias = torch.cat([parameters[name].detach().flatten().cpu() for name in biases]) if biases else None
+        bias = _bias(network, layer)
         names = {slot.parameter for slot in layer.slots if slot.role == "weight"} | layer.uses
         for name in sorted(names & parameters.keys()):
             if _is_as_drawn(parameters[name].detach().cpu(), bias, layer.size):
                 found.append(name)
     return list(dict.fromkeys(found))
+
+
+def _bias(network: Network, layer: Layer) -> Tensor | None:
+    """Keras and exports add it in a step of its own. The shift of a batch norm counts if that is untrained too."""
+
+    def values(role: str) -> list[Tensor]:
+        names = dict.fromkeys(slot.parameter for slot in layer.slots if slot.role == role)
+        return [network.parameters[name].detach().flatten().cpu() for name in names]
+
+    is_unscaled = all((scale == 1).all() for scale in values("scale"))
+    biases = values("bias") or (values("shift")[:1] if is_unscaled else [])
+    return torch.cat(biases) if biases else None
 
 
 def untrained_norms(network: Network) -> list[str]:
