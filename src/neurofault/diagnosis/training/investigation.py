@@ -21,7 +21,7 @@ from neurofault.diagnosis.training.search import SEEN_GAIN, SOUND, ChangeSearch,
 from neurofault.diagnosis.training.sources import Sources, Training, gathered, with_rows
 from neurofault.diagnosis.training.suspect import Evidence, Suspect
 from neurofault.diagnosis.training.verdicts import Verdicts
-from neurofault.diagnosis.yardsticks import FAR, of_expectation, of_probe
+from neurofault.diagnosis.yardsticks import of_expectation, of_probe
 
 MAJOR = 0.25  # of the gain of all changes. A finding with less comes after the others, whatever its evidence.
 FAILED = "it failed when it was run again, as a note says"
@@ -163,7 +163,7 @@ class Investigation:
         tuned = search.by_gain(seen)
         added = tuple(suspect for suspect in tuned if suspect not in seen)
         tuning = Proof.of(lab, tuned, seen) if added else None
-        if tuning and tuning.holds(added) and self._was_unsound(tuning, added):
+        if tuning and tuning.holds(added) and self._was_unsound(tuning):
             faults = tuned
         elif tuning and tuning.holds(added):
             verdicts.add_headroom(wording.headroom(added, tuning, has_base=bool(seen)), tuning.gain)
@@ -177,14 +177,11 @@ class Investigation:
         self._add_headroom(verdicts, search)
         return verdicts, tuned if added and tuning is None else faults
 
-    def _was_unsound(self, tuning: Proof, suspects: Suspects) -> bool:
+    def _was_unsound(self, tuning: Proof) -> bool:
         """Whether the model was far from what tuning reaches, or from what the user expects and tuning comes near."""
         lab = tuning.lab
         before = max(lab.saved.skill, *(trial.marks.skill for trial in tuning.before))
         if before < SOUND * tuning.skill:
-            return True
-        is_far = tuning.gain_over_saved >= max(FAR, (1 - lab.saved.passed.mean()) / 2)
-        if is_far and any(suspect.is_fault_if_far for suspect in suspects):
             return True
         if self.expected is None:
             return False
@@ -195,7 +192,7 @@ class Investigation:
     def _add_headroom(self, verdicts: Verdicts, search: ChangeSearch) -> None:
         better = () if verdicts.headroom else search.headroom()
         proof = Proof.of(search.lab, better) if better else None
-        if proof and proof.holds(better) and self._was_unsound(proof, better):
+        if proof and proof.holds(better) and self._was_unsound(proof):
             self._add_proved(verdicts, search, better, proof)
         elif proof and proof.holds(better):
             verdicts.add_headroom(wording.headroom(better, proof, has_base=False), proof.gain)

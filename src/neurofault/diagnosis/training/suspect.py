@@ -38,7 +38,6 @@ class Suspect:
     is_harmful: bool = False  # its harm shows without any training
     in_model: bool = False  # it shows in the saved model itself, whatever code made that
     is_limit: bool = False  # it only limits what can be learned, which does no harm in an easy task
-    is_fault_if_far: bool = False  # it is no headroom if its change puts many rows, and most of the mistakes, right
     joins_others: bool = False  # it is among those that are tried all at once, when none helps alone
 
     @property

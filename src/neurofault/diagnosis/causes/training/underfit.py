@@ -30,7 +30,6 @@ def suspects(facts: Facts) -> Iterator[Suspect]:
             f"The model is underfitted: its training ends after {course.steps:,} steps, before it has learned",
             f"With {factor} times as many steps",
             f"take {factor} times as many epochs",
-            is_fault_if_far=has_few_steps,
             joins_others=factor == LONGER,
         )
 
