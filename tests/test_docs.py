@@ -172,7 +172,7 @@ def test_the_gitlab_job_runs_the_commands_of_the_workflow():
 def demo_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The demo takes long, so a small network with the same kind of fault stands in for its files.
-    x, y = digits()
+    x, y = digits()[0][:, 3:26:2, 3:26:2], digits()[1]
     model = nf.train("lenet1", nf.Data(x[:2000], y[:2000]), epochs=3).model
     layer = next(part for part in model.module.modules() if hasattr(part, "kernel_size") and hasattr(part, "weight"))
     layer.weight.data[0] *= -2

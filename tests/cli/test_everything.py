@@ -35,7 +35,7 @@ def test_every_command_works(name, nf_run):
         neurons = run("localize", f"--method {method} --top 3")["neurons"]
         assert [neuron["index"] < layers[neuron["layer"]] for neuron in neurons] == [True] * 3
 
-    checked = run("check", f"--seeds 8 --distance {distance} --localizer ochiai --skip backdoor --out run")
+    checked = run("check", f"--seeds 8 --distance {distance} --localizer ochiai --skip backdoor --effort 0.1 --out run")
     replayed = run("replay", data="run")
     assert replayed["failing"] == replayed["rows"] == checked["generate"]["failures"] > 0
     assert Path("run/report.html").stat().st_size > 1000

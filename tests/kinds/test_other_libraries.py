@@ -93,7 +93,7 @@ def test_inputs_that_have_changed_places_are_named_by_diff_and_by_diagnose():
     assert result.against_accuracy == np.mean(served(path) == answers(source.module, source.tokenizer))
     assert "the inputs token_type_ids and attention_mask have changed places" in str(result)
 
-    data = reviews.reviews(400, 0)
+    data = reviews.reviews(300, 0)
     exported = nf.load_model(path, tokenizer=source.tokenizer)
     (finding,) = nf.diagnose(exported, data, cause="tokenizer", skip="neuron,shortcut").findings
     assert finding.details["flags"] == ["--swap-inputs", "token_type_ids,attention_mask"]

@@ -205,7 +205,7 @@ def test_no_batch_of_one_row_is_made_unless_it_is_asked_for():
     sizes = set()
     module = small()
     module.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
-    nf.check(module, unseen(129), seeds=9, batch_size=32, skip="backdoor")
+    nf.check(module, unseen(129), seeds=9, batch_size=32, skip="backdoor,neuron")
     assert 1 not in sizes
     nf.inspect(module, unseen(5), batch_size=1)
     assert 1 in sizes

@@ -10,6 +10,7 @@ import tempfile
 from importlib.resources import files
 
 import numpy as np
+import safetensors.torch
 
 import neurofault as nf
 from neurofault.cli.main import main
@@ -98,13 +99,25 @@ def paths(value, path=""):
 
 
 @functools.cache
+def with_one_layer_changed(source, target):
+    """So that `diff` has a layer to blame, which two separate trainings have only by luck."""
+    with safetensors.safe_open(source, "pt") as file:
+        metadata = file.metadata()
+    tensors = safetensors.torch.load_file(source)
+    tensors["conv2.weight"] = tensors["conv2.weight"].flip(2)
+    safetensors.torch.save_file(tensors, target, metadata)
+
+
 def json_keys(quick_check=()):
     found = {}
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         with np.load(files("neurofault.api") / "digits.npz") as digits:
-            np.savez("train.npz", x=digits["x"][2000:], y=digits["y"][2000:])
-            np.savez("d.npz", x=digits["x"][:200], y=digits["y"][:200], site=np.arange(200) % 2)
+            x = digits["x"][:, 3:26:2, 3:26:2]
+            np.savez("train.npz", x=x[2000:], y=digits["y"][2000:])
+            np.savez("d.npz", x=x[:200], y=digits["y"][:200], site=np.arange(200) % 2)
         for command in COMMANDS:
+            if command.startswith("diff"):
+                with_one_layer_changed("m.safetensors", "other.safetensors")
             with contextlib.redirect_stdout(io.StringIO()) as out:
                 extra = quick_check if command.startswith("check") else ()
                 assert main([*command.split(), *extra, "--json"]) in (0, 1), command

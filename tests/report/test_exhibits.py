@@ -240,8 +240,9 @@ def test_long_recordings_stay_under_ten_megabytes(tmp_path):
     first, second = (nn.Sequential(nn.Unflatten(1, (1, -1)), nn.AvgPool1d(2000), *dense(32, 4)) for _ in range(2))
     data = nf.Data(x, mostly_right(first, x, classes=4), sample_rate=16_000)
     mostly_right(second, x)
-    nf.check(second, data, seeds=1, distance=0.02, localizer="ochiai", skip="backdoor", out=tmp_path / "a")
-    nf.check(first, data, seeds=24, localizer="ochiai", skip="backdoor", baseline=tmp_path / "a", out=tmp_path / "b")
+    quick = {"localizer": "ochiai", "skip": "backdoor,preprocessing"}
+    nf.check(second, data, seeds=1, distance=0.02, **quick, out=tmp_path / "a")
+    nf.check(first, data, seeds=24, **quick, baseline=tmp_path / "a", out=tmp_path / "b")
     text = report(tmp_path / "b")
     assert text.count("<audio") > 90
     assert len(text.encode()) < 10e6

@@ -191,10 +191,10 @@ def top_package(name: str) -> str:
 
 def _take(tops: Collection[str]) -> Modules:
     """Takes these packages out of Python's table, with all their modules."""
-    if not tops:
-        return {}
+    # This runs in every pass. Single files need no search for their modules, and `startswith` makes that quick.
+    if all(name in sys.modules and "__path__" not in getattr(sys.modules[name], "__dict__", {}) for name in tops):
+        return {name: sys.modules.pop(name) for name in tops}
     starts = tuple(tops)
-    # This runs in every pass, and `startswith` rules out most names quickly.
     similar = [name for name in list(sys.modules) if name.startswith(starts)]
     return {name: sys.modules.pop(name) for name in similar if top_package(name) in tops}
 

@@ -1,12 +1,11 @@
-"""Runs a diagnosis: what can be seen at once, then the training, then the cures, then
- what can be seen in the cured model.
+"""Runs a diagnosis: what can be seen at once, then the training, then the cures, then the cured model.
 
 A cure that helps is not yet the cause, since almost anything helps a bad model a little. So in the end the cured model
 is held against what it should reach. A cure that explains too little of the loss is a symptom, and a model that stays
 far below is unexplained.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,16 +15,12 @@ from neurofault.diagnosis import yardsticks
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES, Stage
 from neurofault.diagnosis.confirmation import Confirmation, as_symptom
-from neurofault.diagnosis.experiments import Complexity, Proposal
+from neurofault.diagnosis.experiments import Proposal
 from neurofault.diagnosis.outcome import Found, NotFound, NotTested, Outcome
+from neurofault.diagnosis.sufficiency import EXPLAINED_BY_FEW_NUMBERS, explains_enough
 from neurofault.diagnosis.training.verdicts import Verdicts
 from neurofault.diagnosis.treatment import CureSearch
 from neurofault.diagnosis.yardsticks import Yardstick
-
-# The share of the loss that cures must explain.
-EXPLAINED_BY_FEW_NUMBERS = 0.5  # a cure that sets few numbers makes up for few faults
-EXPLAINED = 0.75
-EXPLAINED_IF_FAR = 0.9  # where the model stays far below what it should reach, unless the cure is beyond doubt
 
 SPOILT = NotTested("a fault that was found has shaped the weights; cure it first")
 EXPLAINS_TOO_LITTLE = "its cure explains too little of the loss"
@@ -244,7 +239,7 @@ class Diagnoser:
             cured = confirmation.treatment.case.without([place for one in explaining for place in one.set_aside])
         known = [yardstick.moved(-accounted) for yardstick in cured.yardsticks(self.expected)]
         behind_all = [finding.cause for finding in explaining if finding.explains_all]
-        too_weak = [one for one in proposals if behind_all or not _explains_enough(confirmation, one, known)]
+        too_weak = [one for one in proposals if behind_all or not explains_enough(confirmation, one, known)]
         for proposal in too_weak:
             if proposal.cause not in behind_all:
                 self._make_symptom(proposal.cause, EXPLAINS_TOO_LITTLE)
@@ -293,22 +288,6 @@ def _after(case: Case, finding: Finding) -> Case:
     if finding.spoils_weights:
         case = replace(case, weights_are_spoilt=True)
     return case.without(finding.set_aside)
-
-
-def _explains_enough(confirmation: Confirmation, proposal: Proposal, known: Sequence[Yardstick]) -> bool:
-    """Whether the cures together close enough of the gap between the model and what it should reach."""
-    if confirmation.treatment.case.weights_are_spoilt:  # then nothing is known of what the model should reach
-        return confirmation.search.is_beyond_doubt(proposal)
-    # A rearrangement helps only where it is right, whatever else keeps the model below the user's hopes.
-    is_rearrangement = proposal.complexity is Complexity.REARRANGEMENT
-    binding = [yardstick for yardstick in known if yardstick.from_rows or (yardstick.is_far and not is_rearrangement)]
-    left = max([0.0, *(yardstick.sure_gap for yardstick in binding)])
-    gain = max(confirmation.gain_over(confirmation.search.treated(())).gain, 0)
-    if any(yardstick.is_far for yardstick in binding):
-        share = EXPLAINED if confirmation.search.is_beyond_doubt(proposal) else EXPLAINED_IF_FAR
-    else:
-        share = EXPLAINED_BY_FEW_NUMBERS if proposal.complexity <= Complexity.ADJUSTMENT else EXPLAINED
-    return gain >= share * (gain + left)
 
 
 def _as_symptom(finding: Finding, reason: str) -> str:

@@ -19,6 +19,7 @@ WITHOUT_INPUTS = {
     "overfit",
     "underfit",
     "weights",
+    "tokenizer",
     "loss",
     "batch-mixing",
     "training-loop",
