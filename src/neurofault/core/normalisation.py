@@ -37,7 +37,7 @@ class Normalisation:
 
 
 def _rounded(values: tuple[float, ...]) -> list[float]:
-    return [float(f"{value:.4g}") for value in np.round(values, 4) + 0.0]
+    return [float(f"{value:.4g}") for value in np.round(values, 6) + 0.0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -55,7 +55,8 @@ def mann_whitney(
     """The p-value, and Vargha and Delaney's A: the chance that a draw of `first` is above one of `second`."""
     from scipy.stats import mannwhitneyu
 
-    test = mannwhitneyu(first, second, alternative=alternative)
+    with np.errstate(invalid="ignore"):  # where all values are equal
+        test = mannwhitneyu(first, second, alternative=alternative)
     p_value = 1.0 if math.isnan(test.pvalue) else float(test.pvalue)
     effect = float(test.statistic) / (len(first) * len(second))
     return p_value, effect

@@ -48,4 +48,6 @@ def _scaling(subject: Subject, options: Options) -> str:
         return f"apply {once} once, and not twice"
     if wanted.is_close(Normalisation((0.0,), (1.0,))):
         return "keep the pixels from 0 to 1, as ToTensor() gives them, without Normalize"
+    if wanted.is_close(Normalisation((0.0,), (1 / 255,))):
+        return "keep the pixels from 0 to 255, and do not divide them by 255"
     return f"follow ToTensor() with {wanted}, and no other scaling"
