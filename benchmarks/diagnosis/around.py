@@ -89,6 +89,26 @@ def wrong_tags(spare: bool, missing: bool) -> Change:
     return change
 
 
+def in_a_sixth(edit: faults.Edit) -> Change:
+    return faults.on_some_rows(1 / 6, edit)
+
+
+def with_noisy_region(setup: Setup, _: int) -> Setup:
+    """Where the first column is low, the others are noisy."""
+    x = setup.data[0].copy()
+    rows = x[:, 0] < np.quantile(x[:, 0], 0.2)
+    x[rows, 1:] += 1.5 * x[:, 1:].std(0) * np.random.default_rng(6).normal(size=x[rows, 1:].shape)
+    return faults.with_inputs(setup, x)
+
+
+def with_lost_columns(setup: Setup, _: int) -> Setup:
+    """Where the last column is high, half of the others were filled with their mean."""
+    x = setup.data[0].copy()
+    half = x.shape[1] // 2
+    x[x[:, -1] > np.quantile(x[:, -1], 0.8), :half] = x[:, :half].mean(0)
+    return faults.with_inputs(setup, x)
+
+
 def is_own(setup: Setup) -> bool:
     return setup.build is not None and setup.task != "embedding"
 
@@ -109,7 +129,15 @@ def judges_rows(setup: Setup) -> bool:
     return setup.task != "embedding"
 
 
+TAGGED_IMAGES = all_of(has_tags, is_image)
+TAGGED_TABLE = all_of(has_tags, is_table)
+BLUR = faults.each_image(lambda image: image.filter(ImageFilter.GaussianBlur(2.5)))
 AROUND = [
+    Fault("slice", "a sixth is very grainy", TAGGED_IMAGES, in_a_sixth(lambda x: faults.noisy(x, 110)), 0.015),
+    Fault("slice", "a sixth is blurred", TAGGED_IMAGES, in_a_sixth(BLUR), 0.015),
+    Fault("slice", "a sixth is dark", TAGGED_IMAGES, in_a_sixth(lambda x: x // 5), 0.015),
+    Fault("slice", "a region is noisy", TAGGED_TABLE, with_noisy_region, 0.015),
+    Fault("slice", "a region has lost columns", TAGGED_TABLE, with_lost_columns, 0.015),
     Fault("weights", "a head that was never loaded", is_own, never_loaded(lambda count: count - 1), 0.08),
     Fault("weights", "a first layer that was never loaded", is_own, never_loaded(lambda _: 0), 0.08),
     Fault("weights", "a middle layer that was never loaded", is_own, never_loaded(lambda count: count // 2), 0.08),

@@ -54,10 +54,10 @@ def cases(part: int, number: int) -> Iterator[Case]:
 
 
 def _around(setup: Setup) -> Iterator[Case]:
-    """Nearly all networks can have a layer unloaded or their data shifted, so only some of those cases are taken."""
+    """Nearly all networks can have a layer unloaded, so only some of those cases are taken."""
     share = SHARE_OF_QUICK if setup.is_quick else SHARE_OF_SLOW
     for fault in AROUND:
-        is_common = fault.cause in ("weights", "shift")
+        is_common = fault.cause == "weights"
         if fault.applies(setup) and (not is_common or _draw(setup, fault.name, "taken") < share / 2):
             yield from _listed(setup, fault)
 
