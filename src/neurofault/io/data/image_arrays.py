@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from neurofault.core import Files, Model
-from neurofault.io.data.pixels import Processor, Size, channels_last, resize_and_crop
+from neurofault.io.data.pixels import Processor, Size, resize_and_crop
+from neurofault.io.fitting.layouts import channels_last
 
 ROWS_HASHED_AT_ONCE = 256  # The array may be mapped, and too large to copy whole.
 

@@ -18,7 +18,8 @@ from neurofault.core.errors import InputError, reading
 from neurofault.core.limits import within
 from neurofault.core.other_reading import MOST_ROWS, OtherReading
 from neurofault.io.data.decoded_rows import DecodedRows
-from neurofault.io.data.pixels import CHANNEL_COUNTS, Processor, Size, check_size, resize_and_crop, size_text
+from neurofault.io.data.pixels import Processor, Size, check_size, resize_and_crop, size_text
+from neurofault.io.fitting.layouts import IMAGE_CHANNELS
 
 MOST_VALUES = 2**27  # in the rows that are read a second time
 USUAL_SIZE = (224, 224)
@@ -150,7 +151,7 @@ def _input_size(model: Model) -> Size | None:
     """The size of image that the model takes, if its files or its input shape tell."""
     if model.preprocessor.image_size is not None:
         return model.preprocessor.image_size
-    sides = [length for length in model.input_shape or () if length not in CHANNEL_COUNTS]
+    sides = [length for length in model.input_shape or () if length not in IMAGE_CHANNELS]
     if len(sides) == 2 and sides[0] and sides[1]:
         return sides[0], sides[1]
     return None

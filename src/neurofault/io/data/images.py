@@ -9,7 +9,8 @@ from neurofault.core import Data, Files, Guess, Model, revised
 from neurofault.core.errors import InputError, choose
 from neurofault.io.data.image_arrays import Resized
 from neurofault.io.data.image_files import Images
-from neurofault.io.data.pixels import Processor, Size, channels_last, check_size, size_text
+from neurofault.io.data.pixels import Processor, Size, check_size, size_text
+from neurofault.io.fitting.layouts import channels_last
 from neurofault.io.fitting.scale import kind_of
 
 RESIZE_MODES = ("crop", "squeeze")

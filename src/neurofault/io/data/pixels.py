@@ -7,8 +7,8 @@ from PIL import Image
 
 from neurofault.core.errors import InputError
 from neurofault.core.limits import within
+from neurofault.io.fitting.layouts import channels_last
 
-CHANNEL_COUNTS = (1, 3)
 ROUNDING_SLACK = 1e-6  # This keeps a length such as 255.9999999 from being rounded down.
 
 Size = tuple[int, int]  # The height comes first, as in NumPy and unlike in Pillow.
@@ -23,13 +23,6 @@ def check_size(size: Size) -> None:
 
 def size_text(shape: Sequence[int]) -> str:
     return f"{shape[0]}x{shape[1]}"
-
-
-def channels_last(pixels: np.ndarray) -> np.ndarray:
-    """One image in any layout, as (height, width, channels)."""
-    if pixels.ndim == 3 and pixels.shape[2] not in CHANNEL_COUNTS:
-        return pixels.transpose(1, 2, 0)
-    return np.atleast_3d(pixels)
 
 
 def picture(pixels: np.ndarray) -> Image.Image:

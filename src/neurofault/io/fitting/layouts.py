@@ -3,15 +3,25 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from neurofault.core import Layout
 
 # Each is an axis of the batch, and its new place.
 CHANNELS_TO_FRONT = (-1, 1)
 CHANNELS_TO_BACK = (1, -1)
 MOST_CHANNELS = 4
+IMAGE_CHANNELS = (1, 3)
 
 Shape = tuple[int, ...]
 WantedShape = Sequence[int | None] | None  # None stands for any length, or for any shape
+
+
+def channels_last(pixels: np.ndarray) -> np.ndarray:
+    """One image in any layout, as (height, width, channels)."""
+    if pixels.ndim == 3 and pixels.shape[2] not in IMAGE_CHANNELS:
+        return pixels.transpose(1, 2, 0)
+    return np.atleast_3d(pixels)
 
 
 def layouts(shape: Shape, wanted: WantedShape, channels_first: bool) -> list[list[Layout]]:

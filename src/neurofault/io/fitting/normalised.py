@@ -12,7 +12,7 @@ import numpy as np
 
 from neurofault.core import Data, Guess, Model, revised
 from neurofault.core.normalisation import Normalisation
-from neurofault.io.data.pixels import channels_last
+from neurofault.io.fitting.layouts import channels_last
 from neurofault.io.fitting.scale import BYTE_MAX, ROUNDING, kind_of
 from neurofault.modalities.scalings import repeated, usual_normalisations
 

@@ -10,10 +10,10 @@ from neurofault.core.errors import InputError, choose
 from neurofault.core.normalisation import Normalisation, NormalisedSpace
 from neurofault.core.options import at_least
 from neurofault.io.fitting.calling import place_names
+from neurofault.io.fitting.layouts import IMAGE_CHANNELS
 from neurofault.modalities.choice import MODALITIES
 
 KINDS = [name for name, modality in MODALITIES.items() if Need.NUMBERS in modality.offers]  # that --kind takes
-IMAGE_CHANNELS = (1, 3)
 USUAL_BOUNDS = (0, 1)
 AUDIO_BOUNDS = (-1, 1)
 
