@@ -28,13 +28,13 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits a
     ],
 )
 def test_a_known_accident_is_one_line(work, words, nf_run, monkeypatch):
-    monkeypatch.setattr(nf, "check", lambda *_: work())
+    monkeypatch.setattr(nf, "check", lambda *_, **__: work())
     ran = nf_run(f"check {NET} digits.npz")
     assert (ran.code, ran.err.count("\n"), words in ran.err) == (2, 1, True), ran.err
 
 
 def test_any_other_is_a_bug_of_ours(nf_run, monkeypatch):
-    monkeypatch.setattr(nf, "check", lambda *_: 1 / 0)
+    monkeypatch.setattr(nf, "check", lambda *_, **__: 1 / 0)
     ran = nf_run(f"check {NET} digits.npz")
     assert ran.code == 2
     assert all(part in ran.err for part in ("Traceback", "ZeroDivisionError", "a bug in neurofault"))
