@@ -15,6 +15,7 @@ from torch import nn
 
 import neurofault as nf
 from neurofault.cli.main import main
+from neurofault.diagnosis.causes.weights.initial import _is_as_drawn
 
 SLOW = "backdoor,neuron,shortcut"
 
@@ -53,6 +54,15 @@ def test_a_layer_at_its_initial_values_is_named_and_nothing_else(name, initializ
     initialize(getattr(module, name))
     (finding,) = nf.diagnose(module, unseen(300), skip=SLOW).findings
     assert (finding.cause, finding.details["layers"]) == ("weights", [name])
+
+
+def test_a_small_layer_is_as_drawn_until_its_weights_are_rounded():
+    for seed in range(100):
+        torch.manual_seed(seed)
+        layer = nn.Linear(32, 1).requires_grad_(False)
+        step = layer.weight.abs().max() / 4
+        assert _is_as_drawn(layer.weight, layer.bias, 1)
+        assert not _is_as_drawn((layer.weight / step).round() * step, layer.bias, 1)
 
 
 def test_a_small_keras_layer_that_was_never_loaded_is_named():

@@ -121,7 +121,8 @@ def _is_on_grid(weight: Tensor, bound: float) -> bool:
     subtracts the bound gives multiples of float32's spacing there instead.
     """
     edge = np.float32(bound)
-    small = weight[(weight.abs() < bound / 4) & (weight != 0)].double().unique().numpy()
+    sizes = weight.abs().double().unique().numpy()  # rounded weights repeat a few, which one chance puts on the grid
+    small = sizes[(sizes > 0) & (sizes < bound / 4)]
     places = (small / float(edge) + 1) * 2**23
     is_rounded = not (small % float(np.spacing(edge * np.float32(0.75)))).any()
     return len(small) >= LEAST_ON_GRID and bool(is_rounded or abs(places - places.round()).max() < OFF_GRID)
