@@ -251,6 +251,9 @@ def _test(case: Case) -> Outcome:
         return TOO_COSTLY
     finding = _shortcut_in(case, subject)
     if finding is None and case.train is not None:
+        first = np.arange(1)
+        if _inputs(case.train, first).shape != _inputs(subject, first).shape:
+            return NotTested("the training images have another size, so their parts cannot be put on the data")
         finding = _shortcut_in(case, case.train_sample())
     if finding:
         return Found([finding])
