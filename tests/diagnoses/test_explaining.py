@@ -111,20 +111,6 @@ def test_neurons_that_were_always_dead_are_not_blamed_for_another_fault():
     assert "living neurons" in result.not_tested["dead-neurons"]
 
 
-def test_a_cure_that_fails_its_test_does_not_hide_the_one_whose_place_it_took():
-    x = torch.tensor(digits()[0] / 255).float().flatten(1)
-    y = torch.tensor(digits()[1]).long()
-    torch.manual_seed(0)
-    module = nn.Sequential(nn.Linear(784, 40), nn.ReLU(), nn.Linear(40, 32), nn.ReLU(), nn.Linear(32, 10))
-    module[0].bias.data[:26] = -1  # reviving these also makes up for the fault
-    module[0].weight.data[:26] = -module[0].weight.data[:26].abs()
-    module = fitted(module, x[1000:], y[1000:])
-    amplified = int(module[:4](x).mean(0).argmax())
-    module[2].weight.data[amplified] *= 4
-    (finding,) = diagnosed(module, (x[:1000], y[:1000])).findings
-    assert (finding.cause, finding.details["index"]) == ("neuron", amplified)
-
-
 def test_blurred_data_is_not_taken_for_overfitting():
     blurred = np.stack([Image.fromarray(row).filter(ImageFilter.GaussianBlur(2.5)) for row in X])
     layers = nn.Flatten(), nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10)

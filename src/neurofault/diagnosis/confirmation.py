@@ -37,7 +37,7 @@ class Confirmation:
             chosen = search.best([cause for cause in causes if cause not in rejected])
             confirmation = cls(search, chosen, chosen, rejected)
             failed = confirmation._take_out_failures()
-            if search.winners.isdisjoint(failed):
+            if not any(search.rivals.get(cause) for cause in failed):
                 return confirmation
 
     def _take_out_failures(self) -> list[str]:

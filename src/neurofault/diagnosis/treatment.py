@@ -60,7 +60,6 @@ class CureSearch:
     untreated: Case
     in_full: Collection[str]  # the causes that are tested on all rows, however long that takes
     rivals: dict[str, list[Proposal]] = field(default_factory=dict)  # by cause: those that also helped when it won
-    winners: set[str] = field(default_factory=set)  # the causes that beat another, or took its place in the set
     _treatments: dict[tuple[Proposal, ...], Treatment] = field(default_factory=dict)
     _proposed: dict[tuple[Treatment, str, Turn], Proposed] = field(default_factory=dict)
     _origins: dict[Proposal, Origin] = field(default_factory=dict)
@@ -75,8 +74,6 @@ class CureSearch:
             winner = self._simplest(current, candidates)
             self.rivals[winner.cause] = [other for other in candidates if other.cause != winner.cause]
             following = self._with(current, winner)
-            if self.rivals[winner.cause] or set(current.causes) - set(following.causes):
-                self.winners.add(winner.cause)
             if following is current:
                 break
             current = following
