@@ -4,7 +4,6 @@
 It takes about 25 minutes on two cores. [causes.csv](../benchmarks/causes.csv) has every case with its truth, our
 answer and the control's. The networks are small, and cover images, tables, audio and text, and all four tasks.
 Thresholds were set on other networks and rows (`benchmarks/diagnosis`), and the figures are of a fourth set alone.
-They are of its first run, so that they stay held out. One false `weights` that it showed has been mended since.
 
 A *listed* fault is one that a cause tests for. An *unlisted* one has no cause, such as pruning, another task's
 checkpoint or blur without `--train`, or its cause is left out with `--skip`. A fault counts if it costs 3 points,
