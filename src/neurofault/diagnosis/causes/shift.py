@@ -94,7 +94,7 @@ def _by_linear_model(subject: Subject, train: Subject, drift: Drift, gap: float)
     before = _are_right(train, unseen, train.y[train_rows])
     on_data = subject.task.probe(train_points, train.y[train_rows], weights, points)
     after = _are_right(subject, on_data, subject.y[drift.rows])
-    if not _falls(before, after, gap * min(before.mean(), 1)):
+    if not _falls(before, after, gap * before.mean()):
         return None
     return Harm(
         f"A linear model on the inputs suffers too: it gets {before.mean():.1%} on training rows that it has not "

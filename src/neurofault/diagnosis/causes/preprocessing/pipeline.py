@@ -35,11 +35,9 @@ def _scaling(subject: Subject, options: Options) -> str:
     space = network.space.main
     mean = np.ravel(0.0 if network.model.mean is None else network.model.mean)
     std = np.ravel(1.0 if network.model.std is None else network.model.std)
-    if Need.PICTURES not in space.modality.offers:
-        return "give the model (x - mean) / std, with those numbers"
 
     stored = subject.data.normalisation
-    if not stored and not space.max_value and space.span != 1:
+    if Need.PICTURES not in space.modality.offers or not (stored or space.max_value or space.span == 1):
         return "give the model (x - mean) / std, with those numbers"
     so_far = stored or Normalisation((float(-space.low / space.span),), (float(1 / space.span),))
     wanted = so_far.then(Normalisation(*(tuple(values.tolist()) for values in np.broadcast_arrays(mean, std))))

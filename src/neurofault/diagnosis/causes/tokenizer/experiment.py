@@ -51,8 +51,9 @@ def propose(case: Case) -> Proposed:
         return TOO_COSTLY
 
     rows = case.rows(case.choose, TRIAL_ROWS)
-    best = max([*swaps, *others], key=lambda options: _score(subject, options, rows))
-    if _score(subject, best, rows) <= subject.apart(rows).score:
+    scored = [(_score(subject, options, rows), options) for options in [*swaps, *others]]
+    score, best = max(scored, key=lambda pair: pair[0])
+    if score <= subject.apart(rows).score:
         return NotFound()
     if "tokenizer" in best:
         evidence = " ".join(signs(subject))
