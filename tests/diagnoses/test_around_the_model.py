@@ -68,6 +68,7 @@ def test_a_small_layer_is_as_drawn_until_its_weights_are_rounded():
 def test_a_small_keras_layer_that_was_never_loaded_is_named():
     import keras
 
+    keras.utils.set_random_seed(0)  # torch's seed does not reach its initializers
     layers = [keras.layers.Dense(24, "relu", name="hidden"), keras.layers.Dense(10, name="head")]
     model = keras.Sequential([keras.Input((28, 28)), keras.layers.Flatten(), *layers])
     x, y = digits()
