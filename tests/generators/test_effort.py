@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import answers, small, unseen
+from support import SHARED, answers, needs_shared, small, unseen
 
 import neurofault as nf
 from neurofault.api.plan import Plan
 from neurofault.core import cut, devices
 from neurofault.io.fitting.attach import attach
+from neurofault.report.gate.limits import Limits
 from neurofault.search.restarts import allot
 
 
@@ -43,6 +44,36 @@ def test_restarts_go_to_the_nearest_misses_of_unbroken_seeds():
     assert allotted.tolist() == [[6, 0], [0, 0], [2, 0]]
 
 
+def test_broken_seeds_leave_most_restarts_to_the_others():
+    leads = np.array([[-1.0, -1.0], [-0.001, np.inf]])
+    assert allot(leads, np.zeros((2, 2), int), np.array([False, True]), 8).tolist() == [[3, 3], [2, 0]]
+
+
+def test_effort_finds_a_failure_behind_a_relu_that_is_off():
+    """Class 1 wins where the mean of 200 inputs is above 0.59. No random start comes near, and no gradient leads on."""
+    module = torch.nn.Sequential(torch.nn.Linear(200, 2), torch.nn.ReLU(), torch.nn.Linear(2, 2))
+    module[0].weight.data = torch.stack([torch.full((200,), 1 / 200), torch.full((200,), -1e-6)])
+    module[0].bias.data = torch.tensor([-0.58, 1])
+    module[2].weight.data = torch.tensor([[0, 1.0], [100, 0]])
+    module[2].bias.data = torch.ones(2)
+    module[0].weight.data[1, ::2] *= -1
+    data = nf.Data(np.full((40, 200), 0.5, np.float32), np.zeros(40, int))
+    plain, more = (nf.generate(module, data, distance=0.1, effort=effort) for effort in (1, 3))
+    assert plain.broken == 0 < more.broken
+    assert (module(torch.tensor(more.x)).argmax(1) == 1).all()
+
+
+@needs_shared
+def test_effort_5_breaks_exactly_the_boxes_that_verifiers_found_unsafe():
+    boxes = np.load(SHARED / "real/mnistfc_boxes.npz")
+    pixels = np.asarray(nf.load_data(SHARED / "data/mnist", split="test").x)
+    for distance in (0.03, 0.05):
+        own = boxes["eps"] == distance
+        data = nf.Data(pixels[boxes["shared_row"][own]].astype(np.float32) / 255, boxes["label"][own])
+        suite = nf.generate(SHARED / "models/mnist-net_256x2.onnx", data, distance=distance, effort=5)
+        assert set(suite.source.tolist()) == set(np.flatnonzero(boxes["verdict"][own] == "sat").tolist())
+
+
 def test_a_search_that_seldom_waits_for_the_device_loses_no_failure(monkeypatch):
     eager = nf.generate(small(), unseen(), seeds=40)
     monkeypatch.setattr("neurofault.search.judge.steps_between_waits", lambda _: 4)
@@ -51,21 +82,21 @@ def test_a_search_that_seldom_waits_for_the_device_loses_no_failure(monkeypatch)
     assert (len(set(pairs(lazy))), lazy.queries > eager.queries) == (lazy.failures, True)
 
 
-def test_a_gpu_gets_more_seeds_larger_shards_and_batches_that_suit_its_free_memory(monkeypatch):
+def test_a_gpu_gets_more_seeds_larger_shards_and_batches_that_suit_its_memory(monkeypatch):
     gpu = torch.device("cuda")
     with attach(nf.Model(small()), unseen(), device="cpu") as subject:
         backend = subject.network.backend
         backend.anatomy = replace(backend.anatomy, cost=4_000_000_000, widest=800_000)  # as ResNet-50
         both = [replace(subject, network=replace(subject.network, device=one)) for one in (subject.network.device, gpu)]
         vars(both[1].network)["has_gradients"] = True  # finding that out would need the GPU
-        plans = [Plan.of(one, None, None, None, False) for one in both]
+        plans = [Plan.of(one, None, None, None, Limits(), 1) for one in both]
         assert [(plan.localizer.name, plan.seeds) for plan in plans] == [("ochiai", 25), ("refit", 200)]
         assert [len(cut(np.arange(200), one.network, 180, 9)[0]) for one in both] == [1, 16]
         sizes = []
-        for free in (2**28, 2**31, 2**36):
-            monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (free, 2**37))
+        for total in (2**28, 2**32, 2**36):
+            monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, total=total: (2**20, total))
             sizes.append(devices.batch_size(backend.anatomy, gpu))
-        assert sizes == [4, 32, 256]
+        assert sizes == [4, 64, 256]
 
 
 def test_effort_finds_a_failure_that_lies_beside_the_peak_of_the_log_odds():
@@ -77,16 +108,3 @@ def test_effort_finds_a_failure_that_lies_beside_the_peak_of_the_log_odds():
     plain, more = (nf.generate(module, data, distance=0.5, rivals=11, effort=effort) for effort in (1, 2))
     assert plain.broken == 0
     assert set(more.predicted.tolist()) == {1}
-
-
-def test_cudnn_is_exact_for_the_search_and_the_users_own_for_the_recheck(request):
-    cudnn = torch.backends.cudnn
-    with devices.exact_cudnn(True) as users_precision:
-        with users_precision():
-            assert (cudnn.allow_tf32, cudnn.deterministic) == (True, True)
-        assert (cudnn.allow_tf32, cudnn.deterministic) == (False, True)
-    assert (cudnn.allow_tf32, cudnn.deterministic) == (True, False)
-    request.addfinalizer(lambda: setattr(cudnn, "allow_tf32", True))
-    cudnn.conv.fp32_precision = "ieee"
-    with devices.exact_cudnn(False) as users_precision, users_precision():
-        assert (cudnn.conv.fp32_precision, cudnn.enabled) == ("ieee", False)

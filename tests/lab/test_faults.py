@@ -32,7 +32,8 @@ def test_the_demo_finds_and_repairs_its_fault_and_leaves_files_to_try(tmp_path, 
     result = tool.run("demo --out demo --json", capsys).json
     planted, repair = result["planted"], result["repair"]
     assert result["localize"]["suspect"] == {"layer": planted["layer"], "index": planted["index"]}
-    assert repair["after"] - repair["before"] > 0.8 * (planted["accuracy"] - result["accuracy"])
+    assert repair["before"] - result["accuracy"] > 0.8 * (planted["accuracy"] - result["accuracy"])  # the neuron's
+    assert repair["after"] > planted["accuracy"] + 0.02  # the rare class's, which the model lacked before the damage
     assert nf.inspect("demo/faulty.safetensors", "demo/digits.npz").accuracy == result["accuracy"]
     assert nf.inspect("demo/repaired.safetensors", "demo/digits.npz").accuracy > result["accuracy"]
     assert main(["demo", "--out", "demo"]) == 2

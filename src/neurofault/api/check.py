@@ -9,38 +9,34 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from neurofault.api.advice import advise, with_steps
+from neurofault.api.advice import advise
 from neurofault.api.choosing import generator_of, localizer_of
 from neurofault.api.diagnose import FIT_SECONDS
+from neurofault.api.examine import Examined, examine
 from neurofault.api.findings import (
     Findings,
     common_fields,
-    examine,
     fit_of,
     fit_settings,
     skipped_causes,
-    tell_findings,
 )
 from neurofault.api.generate import Suite, suite_of
 from neurofault.api.methods import GENERATORS
-from neurofault.api.plan import SEEDS, STAGE, Plan
+from neurofault.api.plan import Plan
 from neurofault.api.repair import Attempt, Repair, default_repair
 from neurofault.api.run import DataLike, File, ModelLike, OnAnswer, Run, RunOptions, open_training_data, opened
 from neurofault.api.run_files import RunFiles, Work, run_files
-from neurofault.api.verdict import verdict
-from neurofault.core import Arrays, Budget, Data, Need, Subject
+from neurofault.api.search_figures import curve, nearest_failures, overlap
+from neurofault.core import Budget, Data, Need
 from neurofault.core.options import at_least, names_in, share
 from neurofault.core.result import Json, Summary
 from neurofault.diagnosis.catalogue import CAUSES, TRAINING_CAUSES
-from neurofault.diagnosis.examination import FULL, QUICK, Background, Effort, Examination
+from neurofault.diagnosis.effort import FULL, QUICK, Effort, scaled
+from neurofault.diagnosis.examination import Background, Examination
 from neurofault.diagnosis.localizers.methods import LocalizerMethod, Refit
 from neurofault.diagnosis.localizers.own import Localizer
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.diagnosis.training.pytorch.program import Fit
-from neurofault.papers.measures.contest import contest
-from neurofault.papers.methods import DeepSensor
 from neurofault.report import page
 from neurofault.report.gate import baseline as baselines
 from neurofault.report.gate.baseline import Baseline
@@ -48,9 +44,9 @@ from neurofault.report.gate.conditions import Condition
 from neurofault.report.gate.limits import Limits
 from neurofault.report.runs import folder
 from neurofault.report.runs.inputs import files_of
-from neurofault.search import driver, smallest
+from neurofault.search import driver
 from neurofault.search.judge import Generator
-from neurofault.search.methods import GeneratorMethod, Noise, Rivals
+from neurofault.search.methods import GeneratorMethod
 from neurofault.search.own import OwnGenerator
 from neurofault.search.record import SearchRecord
 from neurofault.search.verdict import in_brief
@@ -59,8 +55,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 KERAS_SECONDS = 60  # for running a training again that the user has not asked for
-OVERLAP_SEEDS = 20
-OVERLAP_QUERIES = 600
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -213,7 +207,7 @@ def check(
         effort=effort,
     )
     with opened(
-        model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler, on_answer), may_be_broken=True
+        model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler, on_answer), to_examine=True
     ) as run:
         result, attempt = _check(run, order, train)
     return replace(result, repair=attempt.with_model()) if attempt else result
@@ -229,12 +223,13 @@ def _check(run: Run, order: Order, train: DataLike | None) -> tuple[Check, Attem
     train_data = open_training_data(train, run.subject.network.model)
     resume = not isinstance(order.generator, OwnGenerator)
     background = Background(train_data, order.expected, fit_of(order.fit, run.subject))
-    subject = run.begin(_settings(order, plan, budget, train_data), resume)
+    run.begin(_settings(order, plan, budget, train_data), resume)
 
-    examination, ranking = _diagnose(run, order, plan, background)
-    findings = with_steps(subject, examination.findings, background)
-    lines = verdict(subject, examination, background)
-    tell_findings(run, examination, findings, lines)
+    examined = _diagnose(run, order, plan, background)
+    subject = run.subject
+    examination = examined.examination
+    findings = examined.findings
+    ranking = examined.ranking or _no_ranking(run, order, plan, examination)
     search, suite = _search(run, plan, budget)
     attempt = default_repair(run, budget) if order.repair and not subject.is_broken else None
     conditions = order.limits.judge(subject, examination, search, order.baseline)
@@ -242,11 +237,11 @@ def _check(run: Run, order: Order, train: DataLike | None) -> tuple[Check, Attem
     rows = baselines.record(subject, search, plan.seeds)
     changed = order.baseline.changed(subject, rows) if order.baseline else {}
     changes = order.baseline.described(changed) if order.baseline else None
-    nearest = _nearest_failures(subject, search)
+    nearest = nearest_failures(subject, search, plan.work)
     advice = advise(subject, findings, search, unexplained=examination.shortfall is not None)
     files = run_files(subject, advice, Work(examination, ranking, search, nearest, changed)) | {"rows": rows}
 
-    lines += _top_neurons(examination, ranking)
+    lines = examined.verdict + _top_neurons(examination, ranking)
     lines += in_brief(subject, search)
     if changes:
         lines.append(
@@ -268,8 +263,8 @@ def _check(run: Run, order: Order, train: DataLike | None) -> tuple[Check, Attem
         _advice=advice,
         _conditions=conditions,
         _baseline=changes,
-        _curve=_curve(search, nearest),
-        _overlap=_overlap(subject, search),
+        _curve=curve(search, nearest),
+        _overlap=overlap(subject, search, plan.work),
         _files=files,
     )
     result = run.stamp(result)
@@ -283,7 +278,7 @@ def _plan(run: Run, order: Order) -> Plan:
     localizer = order.localizer
     if not localizer and "neuron" in order.limits.fail_on and run.subject.network.offers(Need.LONE_ROWS):
         localizer = Refit()
-    plan = Plan.of(run.subject, localizer, order.generator, order.seeds, order.limits.need_all_rows)
+    plan = Plan.of(run.subject, localizer, order.generator, order.seeds, order.limits, order.effort)
     if isinstance(plan.localizer, Refit):
         plan = replace(plan, localizer=order.refit)
     run.subject = run.subject.sample(plan.rows)
@@ -305,23 +300,24 @@ def _settings(order: Order, plan: Plan, budget: Budget, train: Data | None) -> J
     return settings | {"skip": list(order.skipped) or None, "effort": order.effort}
 
 
-def _diagnose(run: Run, order: Order, plan: Plan, background: Background) -> tuple[Examination, Ranking]:
+def _diagnose(run: Run, order: Order, plan: Plan, background: Background) -> Examined:
     if order.localizer:
         run.subject.network.anatomy.require_neurons()
     fatal = order.limits.fail_on
-    per_experiment = order.effort * (FULL if fatal else QUICK)
+    quick = order.effort * scaled(QUICK, run.subject)
     effort = Effort(
-        per_experiment,
-        triggers=order.effort * QUICK,
+        order.effort * FULL if fatal else quick,
+        triggers=quick,
         in_full=fatal,
         fit_seconds=order.fit_seconds,
         left_out=order.skipped,
     )
-    examination, ranking = examine(run, CAUSES, background, effort, plan.localizer, order.top)
-    if ranking is None:
-        empty = Ranking(verdict=f"No neurons were ranked: {examination.not_tested['neuron']}.")
-        ranking = run.stamp_part(empty, {"method": plan.localizer.name, "top": order.top, "options": plan.localizer})
-    return examination, ranking
+    return examine(run, CAUSES, background, effort, plan.localizer, order.top)
+
+
+def _no_ranking(run: Run, order: Order, plan: Plan, examination: Examination) -> Ranking:
+    empty = Ranking(verdict=f"No neurons were ranked: {examination.not_tested['neuron']}.")
+    return run.stamp_part(empty, {"method": plan.localizer.name, "top": order.top, "options": plan.localizer})
 
 
 def _search(run: Run, plan: Plan, budget: Budget) -> tuple[SearchRecord, Suite]:
@@ -332,34 +328,6 @@ def _search(run: Run, plan: Plan, budget: Budget) -> tuple[SearchRecord, Suite]:
         search = SearchRecord.nothing(run.subject, plan.generator.name, budget)
     settings = {"method": search.method, **vars(budget), "seeds": plan.seeds, "options": plan.generator}
     return search, run.stamp_part(suite_of(run.subject, search), settings, started)
-
-
-def _nearest_failures(subject: Subject, search: SearchRecord) -> Arrays | None:
-    """The likeliest failure of each of the first seeds, shrunk. None where that cannot be done in good time."""
-    seeds = np.intersect1d(search.failures["source"], search.rows[:SEEDS])
-    if subject.modality.edits or not len(seeds):  # failures made of edits are shrunk already
-        return smallest.failures_from(search, seeds)
-    too_long = subject.network.cost * len(seeds) * smallest.PASSES_PER_SEED > STAGE / 2
-    if too_long or not GENERATORS.get(search.method, Noise).needs_gradients:
-        return None
-    return smallest.shrunk_failures(subject, search, seeds)
-
-
-def _curve(search: SearchRecord, nearest: Arrays | None) -> Json | None:
-    """For the first seeds, the least distance found to break each."""
-    if nearest is None:
-        return None
-    return {"seeds": len(search.rows[:SEEDS]), "distances": sorted(nearest["distance"].tolist())}
-
-
-def _overlap(subject: Subject, search: SearchRecord) -> Json | None:
-    """For DeepSensor: the excitable neurons that a small swarm shares with `rivals` and `noise`, on a few seeds."""
-    cost_per_seed = subject.network.cost * 4 * OVERLAP_QUERIES
-    seeds = min(len(search.rows), OVERLAP_SEEDS, int(STAGE / 4 / cost_per_seed))
-    if search.method != "deepsensor" or not seeds:
-        return None
-    budget = replace(search.budget, queries=OVERLAP_QUERIES)
-    return contest(subject, [DeepSensor(), Rivals()], budget, seeds, repeats=1).overlap(attack_names=())
 
 
 def _top_neurons(examination: Examination, ranking: Ranking) -> list[str]:

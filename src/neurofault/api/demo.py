@@ -13,6 +13,7 @@ from neurofault.api.run import File, RunOptions
 from neurofault.architectures.catalogue import Blueprint
 from neurofault.core import Arrays, Data, Model, sourced, turns, with_weights
 from neurofault.core.files import staged, starting, vacant
+from neurofault.core.result import Json
 from neurofault.diagnosis.catalogue import CAUSES
 from neurofault.diagnosis.planted import plant
 from neurofault.diagnosis.repairs.training import train
@@ -95,14 +96,14 @@ def _trained(data: Data, options: RunOptions) -> Model:
 
 def _repairs(model: Model, data: Data, result: Check, options: RunOptions) -> list[Repair]:
     """Runs the repair of each finding on the result of the one before, and returns those that helped."""
+    shared: Json = {"seed": options.seed, "device": options.device, "batch_size": options.batch_size}
     repairs = []
     for finding in result.findings:
         method = CAUSES[finding.cause].repair
         if method is None:
             continue
-        done = repair(
-            model, data, method=method, seed=options.seed, device=options.device, batch_size=options.batch_size
-        )
+        known: Json = {"ranking": [(finding.details["layer"], finding.details["index"])]} if method == "neurons" else {}
+        done = repair(model, data, method=method, **known, **shared)
         if done.model is not None:
             model = done.model
             repairs.append(done)

@@ -4,24 +4,23 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from neurofault.api.advice import advise, with_steps
+from neurofault.api.advice import advise
+from neurofault.api.examine import examine
 from neurofault.api.findings import (
     Findings,
     common_fields,
-    examine,
     fit_of,
     fit_settings,
     skipped_causes,
-    tell_findings,
 )
 from neurofault.api.run import DataLike, File, ModelLike, OnAnswer, RunOptions, open_training_data, opened
 from neurofault.api.run_files import Work, run_files
-from neurofault.api.verdict import verdict
 from neurofault.core import Arrays
 from neurofault.core.options import at_least, names_in, share
 from neurofault.core.result import Json, Summary
 from neurofault.diagnosis.catalogue import CAUSES
-from neurofault.diagnosis.examination import FULL, Background, Effort
+from neurofault.diagnosis.effort import FULL, Effort
+from neurofault.diagnosis.examination import Background
 from neurofault.diagnosis.localizers.methods import Refit
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.diagnosis.training.pytorch.program import Fit
@@ -80,9 +79,9 @@ def diagnose(
     split. `fit` is the function that trains a fresh torch module in place, or "file.py:function". It is run again in
     another process, with one thing changed at a time, for at most `fit_seconds` in all.
     `expect` is the score that the model should reach; one that stays far below it is `unexplained`.
-    `skip` names causes to leave out. `effort` scales the work on each of the others, from 0.01 up.
-    `on_answer` is called with each answer as soon as it is known: the sentence on the score, the one on an unexplained
-    loss, and each `Finding`.
+    `skip` names causes to leave out. `effort` multiplies the budget of work, from 0.01 up.
+    `on_answer` is called with each answer as soon as it is known: the sentence on the score, each `Finding`, and the
+    sentence on an unexplained loss. With `out`, a diagnosis that was stopped goes on where it was.
     """
     named = [] if cause is None else names_in(cause, CAUSES, "cause")
     causes = named or list(CAUSES)
@@ -95,25 +94,24 @@ def diagnose(
 
     model = as_model(model, strict=False)
     with opened(
-        model, data, RunOptions(seed, device, batch_size, out, force, on_answer=on_answer), may_be_broken=True
+        model, data, RunOptions(seed, device, batch_size, out, force, on_answer=on_answer), to_examine=True
     ) as run:
         run.leave_out_trained_on()
         train_data = open_training_data(train, run.subject.network.model)
         settings = {"cause": causes, "train": train_data, "expect": expect, "skip": list(skipped) or None}
         background = Background(train_data, expect, fit_of(fit, run.subject))
-        subject = run.begin(settings | fit_settings(fit, fit_seconds) | {"effort": effort}, resume=False)
+        run.begin(settings | fit_settings(fit, fit_seconds) | {"effort": effort})
 
-        examination, ranking = examine(run, _with_rivals(causes), background, allowance, refit, RANKED_NEURONS)
-        findings = with_steps(subject, examination.findings, background)
-        lines = verdict(subject, examination, background)
-        tell_findings(run, examination, findings, lines)
-        advice = advise(subject, findings, unexplained=examination.shortfall is not None)
-        files = run_files(subject, advice, Work(examination, ranking))
+        examined = examine(run, _with_rivals(causes), background, allowance, refit, RANKED_NEURONS)
+        subject = run.subject
+        examination = examined.examination
+        advice = advise(subject, examined.findings, unexplained=examination.shortfall is not None)
+        files = run_files(subject, advice, Work(examination, examined.ranking))
         result = Diagnosis(
             **common_fields(subject, examination),
-            findings=findings,
-            verdict=tuple(lines),
-            localize=ranking,
+            findings=examined.findings,
+            verdict=tuple(examined.verdict),
+            localize=examined.ranking,
             _advice=advice,
             _exhibits=files["exhibits"],
         )

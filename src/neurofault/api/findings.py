@@ -1,24 +1,17 @@
 """What `diagnose` and `check` share: testing the causes, and telling what was found and what was not."""
 
 import shlex
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from neurofault.api.advice import Advice
 from neurofault.api.breakdown import GroupScore, group_scores, label_scores
-from neurofault.api.run import Run
 from neurofault.core import Finding, Subject
 from neurofault.core.errors import InputError
 from neurofault.core.options import names_in
 from neurofault.core.result import Json, Result, Summary
-from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES
-from neurofault.diagnosis.examination import Background, Effort, Examination, diagnose
-from neurofault.diagnosis.localizers import suspect
-from neurofault.diagnosis.localizers.methods import LocalizerMethod, Refit
-from neurofault.diagnosis.localizers.ranking import Focus, Neuron, Ranking
-from neurofault.diagnosis.survey import Survey
+from neurofault.diagnosis.examination import Examination
 from neurofault.diagnosis.training.pytorch.program import Fit, Named, fit_named
 from neurofault.io.models.keras.wrapped import Wrapped
 from neurofault.runtime.foreign import Foreign
@@ -104,11 +97,6 @@ def finding_lines(number: int, finding: Finding, in_python: bool = False) -> lis
     return [*lines, f"   {finding.advice}"] if finding.cure.options and finding.advice else lines
 
 
-def tell_findings(run: Run, examination: Examination, findings: Sequence[Finding], lines: Sequence[str]) -> None:
-    """`lines` are those of `verdict`, of which the second says so if the loss is unexplained."""
-    run.tell(*lines[1 : 2 if examination.shortfall else 1], *findings)
-
-
 def _what_to_do(finding: Finding, in_python: bool) -> str:
     assert finding.step is not None
     if in_python and (finding.step.action.verb == "repair" or finding.cure.options):
@@ -149,52 +137,3 @@ def fit_of(fit: str | Fit | None, subject: Subject) -> Named | Fit | None:
 def fit_settings(fit: str | Fit | None, seconds: float) -> Json:
     name = fit if fit is None or isinstance(fit, str) else getattr(fit, "__name__", type(fit).__name__)
     return {"fit": name, "fit_seconds": seconds}
-
-
-def examine(
-    run: Run, causes: Collection[str], background: Background, effort: Effort, localizer: LocalizerMethod, top: int
-) -> tuple[Examination, Ranking | None]:
-    """Tests the causes, and ranks the neurons. The ranking names a suspect only if the diagnosis blames it."""
-    rankings: list[Ranking] = []
-    settings = {"method": localizer.name, "top": top, "options": localizer}
-
-    def rank(case: Case) -> Ranking:
-        assert isinstance(localizer, Refit)
-        started = time.perf_counter()
-        ranking = suspect.rank_on(case.subject, case.choose, case.held, localizer.effort, Focus(), top)
-        rankings.append(run.stamp_part(ranking, settings, started))
-        return rankings[-1]
-
-    survey = Survey.of(run.subject)  # its pass gives the evaluation too
-    run.tell(run.subject.task.summary(run.subject.evaluation))
-    network = run.subject.network
-    if network.anatomy.layers and not isinstance(localizer, Refit):
-        started = time.perf_counter()
-        ranking = localizer.rank(run.subject, Focus(), top)
-        rankings.append(run.stamp_part(ranking, settings, started))
-
-    if rankings and network.has_gradients:
-        reason = f"{localizer.name} only ranks neurons; `neurofault diagnose` tests them"
-        effort = replace(effort, left_out={"neuron": reason, **effort.left_out})
-    examination = diagnose(run.subject, causes, rank, background, effort, survey)
-    return examination, _ranking_to_show(rankings, examination)
-
-
-def _ranking_to_show(rankings: list[Ranking], examination: Examination) -> Ranking | None:
-    """The ranking whose suspect the diagnosis blames, or else the first without its suspect."""
-    if not rankings:
-        return None
-    of_neurons = [finding for finding in examination.findings if finding.cause == "neuron"]
-    blamed = [(finding.details["layer"], finding.details["index"]) for finding in of_neurons]
-    for ranking in reversed(rankings):
-        if ranking.suspect and (ranking.suspect.layer, ranking.suspect.index) in blamed:
-            return ranking
-    if blamed:  # for its weights, and not for its rank
-        ranked = {(neuron.layer, neuron.index): neuron for neuron in rankings[-1].neurons}
-        first = ranked.pop(blamed[0], None) or Neuron(*blamed[0], 0.0, "its weights are far larger than its layer's")
-        verdict = f"{first.title} is blamed: {first.evidence}."
-        return replace(rankings[-1], neurons=(first, *ranked.values()), suspect=first, verdict=verdict)
-    if rankings[0].suspect:
-        reason = examination.not_tested.get("neuron", "no refit explains the mistakes better than another cause does")
-        return replace(rankings[0], suspect=None, verdict=f"No neuron is blamed: {reason}.")
-    return rankings[0]

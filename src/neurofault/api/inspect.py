@@ -7,13 +7,14 @@ import numpy as np
 
 from neurofault.api.plan import affordable_rows
 from neurofault.api.run import DataLike, ModelLike, RunOptions, opened
-from neurofault.core import Data, Guess, Model, Network, pick_device
+from neurofault.core import Data, Guess, Model, Network
 from neurofault.core.errors import listing
 from neurofault.core.result import Json, Result, Summary
 from neurofault.io.fitting.configuration import REGRESSION, problem_type
 from neurofault.io.fitting.fit import fit
 from neurofault.io.fitting.several import wanted
 from neurofault.io.models.load import as_model
+from neurofault.runtime.placement import device_for
 from neurofault.runtime.pytorch import running
 from neurofault.tasks.choice import asked_for
 
@@ -124,7 +125,7 @@ def _without_data(model: Model, device: str | None) -> Inspection:
         )
     if model.tokenizer is None:
         model = replace(model, columns=None, transformer=None)
-    reading, _ = fit(model, data, pick_device(device))
+    reading, _ = fit(model, data, device_for(model.module, device))
     with running(reading) as network:
         return _of_network(network)
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurofault.core import Need, Subject
+from neurofault.diagnosis.effort import scaled
 from neurofault.diagnosis.localizers.methods import LocalizerMethod, Refit
 from neurofault.papers.methods import Ochiai
+from neurofault.report.gate.limits import Limits
 from neurofault.search.methods import GeneratorMethod, Noise, Rivals
 
 STAGE = 4e12  # multiply-adds that one stage may take by default: about a minute and a half on two cores
@@ -30,6 +32,7 @@ class Plan:
     generator: GeneratorMethod
     seeds: int
     rows: int
+    work: float  # multiply-adds for the search
     savings: list[str]  # what it leaves out, for the user
 
     @classmethod
@@ -39,15 +42,16 @@ class Plan:
         localizer: LocalizerMethod | None,
         generator: GeneratorMethod | None,
         seeds: int | None,
-        all_rows: bool,
+        limits: Limits,
+        effort: float,
     ) -> Plan:
         """The methods and the number of seeds are those that the user gave, or None."""
         network = subject.network
         if subject.is_broken:
-            return cls(Refit(), generator or Rivals(), 0, len(subject), [])
+            return cls(Refit(), generator or Rivals(), 0, len(subject), 0, [])
         if not network.offers(Need.LONE_ROWS):
             _refuse_methods(subject, localizer, generator)
-            return cls(Refit(), Rivals(), 0, len(subject), [])
+            return cls(Refit(), Rivals(), 0, len(subject), 0, [])
         if not network.has_gradients and not (localizer and generator):
             localizer = localizer or Ochiai()
             generator = generator or Noise()
@@ -64,14 +68,17 @@ class Plan:
         if is_heavy and localizer is None:
             localizer = Ochiai()
             savings.append("neurons were ranked by ochiai, without trial refits (--localizer refit runs them)")
+        # A gate on the search gets all the seeds that a small model's budget pays for.
+        work = effort * scaled(STAGE, subject) if limits.max_broken is None else max(effort, 1) * STAGE
         if seeds is None:
-            seeds = _affordable_seeds(subject, generator)
+            seeds = _affordable_seeds(subject, generator, work)
             if seeds < SEEDS:
-                savings.append(f"{seeds} seeds were searched (--seeds sets more)")
-        rows = len(subject) if all_rows else min(affordable_rows(subject), len(subject))
+                savings.append(f"{seeds} seeds were searched (--seeds or --effort sets more)")
+        affordable = int(max(effort, 1) * affordable_rows(subject))
+        rows = len(subject) if limits.need_all_rows else min(affordable, len(subject))
         if rows < len(subject):
             savings.append(f"only {rows:,} of {len(subject):,} rows were used (--min-accuracy uses all)")
-        return cls(localizer or Refit(), generator, seeds, rows, savings)
+        return cls(localizer or Refit(), generator, seeds, rows, work, savings)
 
 
 def _refuse_methods(subject: Subject, localizer: LocalizerMethod | None, generator: GeneratorMethod | None) -> None:
@@ -81,9 +88,9 @@ def _refuse_methods(subject: Subject, localizer: LocalizerMethod | None, generat
             subject.network.require(Need.LONE_ROWS, f"The method {method.name}", "Leave it out.")
 
 
-def _affordable_seeds(subject: Subject, generator: GeneratorMethod) -> int:
+def _affordable_seeds(subject: Subject, generator: GeneratorMethod, work: float) -> int:
     if subject.modality.edits is not None and generator.needs_gradients:
         passes = PASSES_PER_EDITED_SEED
     else:
         passes = max(generator.load[0], LEAST_PASSES_PER_SEED)
-    return int(np.clip(STAGE / (subject.network.cost * passes), LEAST_SEEDS, SEEDS))
+    return int(np.clip(work / (subject.network.cost * passes), LEAST_SEEDS, SEEDS))

@@ -21,13 +21,15 @@ from neurofault.core.result import Json, Result, Summary
 from neurofault.core.statistics import interval, ratio
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES
-from neurofault.diagnosis.examination import FULL, QUICK, Background, Effort, diagnose
+from neurofault.diagnosis.effort import FULL, QUICK, Effort
+from neurofault.diagnosis.examination import Background, diagnose
 from neurofault.diagnosis.localizers import suspect
 from neurofault.diagnosis.localizers.ranking import Focus, Neuron, Ranking, numbers
 from neurofault.diagnosis.repairs.assessment import Assessment, assess
 from neurofault.diagnosis.repairs.harm import MAX_DROP
 from neurofault.diagnosis.repairs.request import Request
 from neurofault.diagnosis.repairs.sides import apart, sides
+from neurofault.diagnosis.survey import Gathering
 from neurofault.io.fitting.attach import beside
 from neurofault.io.models.load import save_model
 from neurofault.report.runs.inputs import files_of, guarded
@@ -189,7 +191,8 @@ def default_repair(run: Run, budget: Budget) -> Attempt:
 
 def diagnosed_for_repair(subject: Subject, method: str | None) -> list[Finding]:
     """The findings that choose the method or, if the user has chosen one, that would forbid it."""
-    findings = _curable_findings(subject, only_feeding=method is not None)
+    gathering = Gathering.of(subject)
+    findings = _curable_findings(gathering, only_feeding=method is not None)
     if any(CAUSES[finding.cause].feeding for finding in findings):
         return findings
     needs_triggers = method == "unlearn" or (method is None and not findings)
@@ -197,21 +200,21 @@ def diagnosed_for_repair(subject: Subject, method: str | None) -> list[Finding]:
         return findings
 
     effort = Effort(QUICK, triggers=math.inf if method else FULL)
-    examination = diagnose(subject, ["backdoor"], _rank, Background(), effort)
+    examination = diagnose(gathering, ["backdoor"], _rank, Background(), effort)
     if method and examination.not_tested:
         raise InputError(f"No trigger can be searched for: {examination.not_tested['backdoor']}.")
     return examination.findings + findings
 
 
-def _curable_findings(subject: Subject, only_feeding: bool) -> list[Finding]:
+def _curable_findings(gathering: Gathering, only_feeding: bool) -> list[Finding]:
     """Neurons take long to test, so they are tested only to see whether they explain another finding."""
     curable = [name for name, cause in CAUSES.items() if not cause.of_data and name not in ("neuron", "backdoor")]
     first = [name for name in curable if CAUSES[name].feeding] if only_feeding else curable
     without_neurons = Effort(QUICK, left_out={"neuron": "it would take long"})
-    findings = diagnose(subject, first, _rank, Background(), without_neurons).findings
-    if not findings or subject.network.cost > HEAVY:
+    findings = diagnose(gathering, first, _rank, Background(), without_neurons).findings
+    if not findings or gathering.subject.network.cost > HEAVY:
         return findings
-    return diagnose(subject, [*curable, "neuron"], _rank, Background(), Effort(QUICK)).findings
+    return diagnose(gathering, [*curable, "neuron"], _rank, Background(), Effort(QUICK)).findings
 
 
 def _rank(case: Case) -> Ranking:

@@ -18,6 +18,7 @@ from neurofault.core import Budget, Data, Finding, Model, Subject
 from neurofault.core.errors import InputError
 from neurofault.core.escapes import visible
 from neurofault.core.options import at_least
+from neurofault.core.progress import stage
 from neurofault.core.result import Result
 from neurofault.io.data import images
 from neurofault.io.data.load import as_data, load_data
@@ -83,6 +84,7 @@ class Run:
     started: float
     settings: Mapping[str, Any]
     out: folder.Folder | None = None
+    journal: checkpoints.JournalFiles | None = None
 
     def budget(
         self, distance: float | None, norm: str = "linf", queries: int | None = None, shrink: bool = False
@@ -136,6 +138,7 @@ class Run:
             runner = self.stack.enter_context(on_dask(subject.network, options.workers, options.scheduler))
         if self.out and run_identity:
             runner = checkpoints.keeping(runner, self.out.path, run_identity)
+            self.journal = checkpoints.JournalFiles(self.out.path)
 
         self.settings = settings
         self.subject = replace(subject, runner=runner)
@@ -165,18 +168,23 @@ class Run:
 
 
 @contextmanager
-def opened(model: ModelLike, data: DataLike, options: RunOptions, may_be_broken: bool = False) -> Iterator[Run]:
-    """Joins the model and the data. The model is given back as it came when the block ends."""
+def opened(model: ModelLike, data: DataLike, options: RunOptions, to_examine: bool = False) -> Iterator[Run]:
+    """Joins the model and the data. The model is given back as it came when the block ends.
+
+    A model that is opened `to_examine` may be broken, and its parity is checked only once the score is told.
+    """
     with ExitStack() as stack:
-        model = as_model(model)
-        data = open_data(data, model)
-        attached = attach(
-            model,
-            data,
-            seed=options.seed,
-            device=options.device,
-            batch_size=options.batch_size,
-            may_be_broken=may_be_broken,
-        )
-        subject = stack.enter_context(attached)
+        with stage("fitting the data to the model"):
+            model = as_model(model)
+            data = open_data(data, model)
+            attached = attach(
+                model,
+                data,
+                seed=options.seed,
+                device=options.device,
+                batch_size=options.batch_size,
+                may_be_broken=to_examine,
+                with_parity=not to_examine,
+            )
+            subject = stack.enter_context(attached)
         yield Run(subject, options, stack, time.perf_counter(), {})

@@ -6,6 +6,7 @@ import numpy as np
 
 from neurofault.api.advice import Advice
 from neurofault.core import Arrays, Subject
+from neurofault.core.progress import stage
 from neurofault.diagnosis.examination import Examination
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.io.data import arrays
@@ -39,7 +40,8 @@ def run_files(subject: Subject, advice: Advice, work: Work) -> RunFiles:
     if triggers:
         files["trigger"] = triggers
 
-    exhibits = collect(subject, work.ranking, search, work.changed, examination, work.smallest)
+    with stage("choosing what the report shows"):
+        exhibits = collect(subject, work.ranking, search, work.changed, examination, work.smallest)
     exhibits |= _advice_in_words(advice)
     if search:
         exhibits["search_verdict"] = np.asarray(sentences(search))

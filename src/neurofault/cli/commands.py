@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from neurofault.cli.early import EarlyAnswers
 from neurofault.cli.flags import Arguments
 from neurofault.cli.outputs import Outputs
 from neurofault.core.paths import watching
+from neurofault.core.progress import stage
 from neurofault.core.result import SCHEMA, Json, Result, opening
 from neurofault.io.models import trained_on
 from neurofault.report.runs.folder import REPORT
@@ -58,7 +60,7 @@ def _work(command: str, arguments: Arguments) -> tuple[Result, list[str]]:
         arguments["out"] = arguments.get("out") or tempfile.mkdtemp(prefix="neurofault-demo-")
         return nf.demo(**arguments), [f"Report: {Path(arguments['out'], REPORT)}"]
 
-    with watching() as opened:
+    with watching() as opened, stage("loading"):
         model, data = inputs.load(command, arguments)
     read = {file for file in opened if not file.name.endswith(trained_on.ENDING)}  # those of all models are read
     outputs = Outputs.taken(command, arguments, {*files_of(model, data, arguments), *read})
@@ -67,13 +69,13 @@ def _work(command: str, arguments: Arguments) -> tuple[Result, list[str]]:
     return result, outputs.write(result)
 
 
-def show(result: Result, written: list[str], printed: int = 0) -> None:
-    """So many of the first lines have been `printed` already."""
+def show(result: Result, written: list[str], printed: Sequence[str] = ()) -> None:
+    """Some lines have been `printed` already."""
     summary = result.summary()
     first = opening(result, summary)
-    terminal.say(first[printed:], "bold")
+    terminal.say([] if printed else first, "bold")
     terminal.say(result.notes, "yellow", error=True)
-    terminal.say(summary.sentences[max(printed - len(first), 0) :])
+    terminal.say(line for line in summary.sentences if line not in printed)
 
     if isinstance(result, nf.Ranking):
         terminal.table([_neuron_row(row) for row in summary.rows])

@@ -9,10 +9,10 @@ from neurofault.core import Finding
 
 
 class EarlyAnswers:
-    """It writes to the standard output of the time when it was made. `printed` counts its lines."""
+    """It writes to the standard output of the time when it was made. `printed` has its lines."""
 
     def __init__(self) -> None:
-        self.printed = 0
+        self.printed: list[str] = []
         self._findings = 0
         self._stdout = sys.stdout
 
@@ -20,7 +20,7 @@ class EarlyAnswers:
         lines = [answer] if isinstance(answer, str) else self._numbered(answer)
         with redirect_stdout(self._stdout):
             terminal.say(lines, "" if self.printed else "bold")
-        self.printed += len(lines)
+        self.printed += lines
 
     def _numbered(self, finding: Finding) -> list[str]:
         self._findings += 1

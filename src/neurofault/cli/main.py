@@ -35,8 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         code = run(options.pop("command"), options)
         print(end="", flush=True)  # a closed pipe or a full disk shows only now
         return code
-    except KeyboardInterrupt:
-        return _stop(["Stopped. With --out, the same command without --force goes on from here."], 130)
+    except KeyboardInterrupt as stop:
+        seen = getattr(stop, "__notes__", [])
+        return _stop([*seen, "Stopped. With --out, the same command without --force goes on from here."], 130)
     except BaseException as error:
         if isinstance(error, SystemExit) and options is None:  # --help and --version
             raise

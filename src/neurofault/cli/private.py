@@ -17,6 +17,8 @@ def run(command: str, options: dict[str, Any]) -> int:
     try:
         with redirect_stdout(printed), redirect_stderr(io.StringIO()):
             code = commands.run(command, options | {"json": True})
+    except KeyboardInterrupt:  # its notes say what was seen so far
+        raise KeyboardInterrupt from None
     except (Exception, SystemExit) as error:  # a message can quote the cell or name the file that it is about
         raise InputError(
             f"There is no verdict ({type(error).__name__}), and the cause can quote your data. "

@@ -1,11 +1,13 @@
 """How much work suits a device. The figures for accelerators are estimates, which no GPU has confirmed yet."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from neurofault.core.anatomy import Anatomy
 
@@ -21,6 +23,8 @@ SMALLEST_BATCH = 4
 LARGEST_BATCH = 2048
 FLOAT_BYTES = 4
 
+Settings = dict[tuple[Any, str], Any]  # values of switches, by their owner and their name
+
 
 def speed(device: torch.device) -> int:
     return SPEEDS.get(device.type, OTHER_SPEED)
@@ -31,39 +35,71 @@ def steps_between_waits(device: torch.device) -> int:
     return 1 if device.type == "cpu" else 4
 
 
+def precise(tensor: Tensor) -> Tensor:
+    """In float64, or in float32 on Apple's GPUs, which have no more."""
+    return tensor.float() if tensor.device.type == "mps" else tensor.double()
+
+
 @contextmanager
-def _cudnn(**settings: bool) -> Iterator[None]:
-    before = {name: getattr(torch.backends.cudnn, name) for name in settings}
-    try:
-        for name, value in settings.items():
-            setattr(torch.backends.cudnn, name, value)
+def _switched(settings: Settings) -> Iterator[None]:
+    with ExitStack() as stack:
+        for (owner, name), value in settings.items():
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
         yield
-    finally:
-        for name, value in before.items():
-            setattr(torch.backends.cudnn, name, value)
+
+
+class _Products:
+    """Torch's older switch for the precision of matrix products, as an attribute."""
+
+    @property
+    def precision(self) -> str:
+        return torch.get_float32_matmul_precision()
+
+    @precision.setter
+    def precision(self, value: str) -> None:
+        torch.set_float32_matmul_precision(value)
+
+
+def _without_tf32() -> Settings:
+    """Torch has older and newer switches, and refuses to read an older one once the user has set a newer."""
+    cudnn: Any = torch.backends.cudnn
+    settings: Settings = {}
+    for owner, name, exact, newer_owners in (
+        (cudnn, "allow_tf32", False, (cudnn.conv, cudnn.rnn)),
+        (_Products(), "precision", "highest", (torch.backends.cuda.matmul,)),
+    ):
+        try:
+            getattr(owner, name)
+            settings[owner, name] = exact
+        except RuntimeError:
+            settings |= {(newer, "fp32_precision"): "ieee" for newer in newer_owners}
+    return settings
 
 
 @contextmanager
-def exact_cudnn(enabled: bool) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+def exact_cuda(with_cudnn: bool) -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Makes cuDNN repeatable, and turns off TF32, which would blur the judge's margin.
 
-    It yields a function that opens a context with the user's own setting of TF32.
+    It yields a function that opens a context with the user's own settings of TF32.
     """
-    try:
-        users_settings = {"allow_tf32": torch.backends.cudnn.allow_tf32}
-    except RuntimeError:  # the user has chosen with `fp32_precision`, and torch refuses the older switch beside that
-        users_settings = {}
-    without_tf32 = dict.fromkeys(users_settings, False)
-    with _cudnn(enabled=enabled, benchmark=False, deterministic=True, **without_tf32):
-        yield partial(_cudnn, **users_settings)
+    cudnn = torch.backends.cudnn
+    exact = _without_tf32()
+    users_settings = {(owner, name): getattr(owner, name) for owner, name in exact}
+    repeatable: Settings = {(cudnn, "enabled"): with_cudnn, (cudnn, "benchmark"): False, (cudnn, "deterministic"): True}
+    with _switched(repeatable | exact):
+        yield partial(_switched, users_settings)
 
 
 def batch_size(anatomy: Anatomy, device: torch.device) -> int:
-    """A power of two. On a GPU, a backward pass may take half of the free memory."""
+    """A power of two. On a GPU, a backward pass may take a third of the memory.
+
+    What happens to be free plays no part, or a run could not be repeated or resumed.
+    """
     if device.type == "cuda":
-        free_bytes = torch.cuda.mem_get_info(device)[0]
+        _, total_bytes = torch.cuda.mem_get_info(device)
         kept_tensors = 2 * len(anatomy.layers) + 4  # a backward pass keeps about two tensors for each layer
-        elements = min(free_bytes // (2 * FLOAT_BYTES * kept_tensors), MOST_ELEMENTS)
+        elements = min(total_bytes // (3 * FLOAT_BYTES * kept_tensors), MOST_ELEMENTS)
     else:
         elements = CACHED * speed(device)
     rows = max(elements // anatomy.widest, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -55,6 +56,27 @@ class Evaluation:
 
     def __getitem__(self, rows: np.ndarray) -> Evaluation:
         return Evaluation(*(getattr(self, name)[rows] for name in FIELDS))
+
+
+class Answered(Protocol):
+    """The evaluation of any rows. Unlike an `Evaluation`, it may run them only when they are asked for."""
+
+    def __getitem__(self, rows: np.ndarray, /) -> Evaluation: ...
+
+
+@dataclass(frozen=True)
+class Part:
+    """The evaluation of some `rows` of a whole, numbered anew. It runs none of them until they are asked for."""
+
+    whole: Answered
+    rows: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> Evaluation:
+        return self.whole[self.rows[rows]]
+
+
+def part_of(whole: Answered, rows: np.ndarray) -> Answered:
+    return whole[rows] if isinstance(whole, Evaluation) else Part(whole, rows)
 
 
 FIELDS = tuple(item.name for item in fields(Evaluation))

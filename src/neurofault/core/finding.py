@@ -28,6 +28,7 @@ class Cure:
     options: Options = field(default_factory=dict)
     weights: Weights = field(default_factory=dict)
     offsets: Tensor | None = None
+    shifts: Tensor | None = None  # what the weights add to the outputs, if that is all that they do
     network: Network | None = None
     triggers: Sequence[Any] = ()
 

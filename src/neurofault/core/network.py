@@ -41,6 +41,7 @@ class Backend(Protocol):
     trainable: list[str]
     dtype: torch.dtype
     batch_size: int
+    has_run_out: bool  # of memory, so that no pass may take more rows than `batch_size`
     users_precision: Callable[[], AbstractContextManager[Any]]  # in which it computes as in the user's own program
 
     def run(self, x: Tensor, read: Collection[int] = (), **changes: Any) -> tuple[Tensor, Tensor]:
@@ -210,12 +211,26 @@ class Network(Reading):
                 results.append(work(slice(start, stop)))
                 start = stop
             except torch.OutOfMemoryError:
-                if stop - start == 1:
-                    raise InputError(
-                        f"One input does not fit in the memory of {self.device}. Use --device cpu."
-                    ) from None
-                self.backend.batch_size = (stop - start) // 2
+                self._back_off(stop - start)
         return results
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """For work that forms its own batches. It starts again with smaller ones if the device runs out of memory."""
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                self._back_off(self.batch_size)
+
+    def fitting(self, rows: int) -> int:
+        """So many rows for one pass, or fewer if the device has run out of memory."""
+        return min(rows, self.batch_size) if self.backend.has_run_out else rows
+
+    def _back_off(self, refused: int) -> None:
+        if refused == 1:
+            raise InputError(f"One input does not fit in the memory of {self.device}. Use --device cpu.") from None
+        self.backend.batch_size = refused // 2
+        self.backend.has_run_out = True
 
 
 def _like(original: Tensor, tensor: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ _opened: ContextVar[set[Path] | None] = ContextVar("opened", default=None)
 def inode(path: Path | str) -> tuple[int, int] | None:
     """A key that is the same for all names of one file or folder. It is None if nothing is there."""
     try:
-        stat = Path(path).stat()
+        stat = os.stat(path)  # noqa: PTH116 (it runs for every imported file, and making a Path takes longer)
     except (OSError, ValueError):
         return None
     return stat.st_dev, stat.st_ino

@@ -1,6 +1,7 @@
 """Work cut into shards of rows, which can run anywhere, in any order, and be kept."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -20,8 +21,16 @@ Runner = Callable[[str, Network, Job, Load, Sequence[np.ndarray]], Iterator[Arra
 
 
 def here(stage: str, network: Network, job: Job, load: Load, shards: Sequence[np.ndarray]) -> Iterator[Arrays]:
-    """The runner that does all work in this process."""
-    return (job(network, load(rows)) for rows in shards)
+    """The runner that does all work in this process. It loads the next shard while the model runs."""
+    if not shards:
+        return
+    batch = load(shards[0])
+    with ThreadPoolExecutor(1) as loader:
+        for rows in shards[1:]:
+            following = loader.submit(load, rows)
+            yield job(network, batch)
+            batch = following.result()
+    yield job(network, batch)
 
 
 def cut(rows: np.ndarray, network: Network, passes: int, copies: int = 1) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from neurofault.core.space import Space
@@ -64,7 +65,8 @@ def narrowed(points: Tensor, width: int) -> Tensor:
     if points.shape[1] <= width:
         return points
     draw = torch.Generator().manual_seed(0)
-    places = torch.randperm(points.shape[1], generator=draw) % width
+    places = torch.randperm(points.shape[1], generator=draw)
     signs = 2 * torch.randint(2, places.shape, generator=draw) - 1
-    signed = points * signs.to(points)
-    return points.new_zeros(len(points), width).index_add(1, places.to(points.device), signed)
+    # This sums the columns whose places are equal modulo the width. On a GPU, `index_add` would do so in any order.
+    signed = (points * signs.to(points))[:, places.argsort().to(points.device)]
+    return F.pad(signed, (0, -len(places) % width)).unflatten(1, (-1, width)).sum(1)

@@ -13,7 +13,7 @@ from torch import Tensor
 from neurofault.core.batch import Arrays, Batch
 from neurofault.core.data import Data, checksums
 from neurofault.core.errors import InputError
-from neurofault.core.evaluation import FIELDS, Evaluation
+from neurofault.core.evaluation import FIELDS, Answered, Evaluation, part_of
 from neurofault.core.groups import Groups
 from neurofault.core.modality import Modality
 from neurofault.core.model import Weights
@@ -37,7 +37,7 @@ class Subject:
     seed: int = 0
     notes: list[str] = field(default_factory=list)  # for the user, on what was assumed or left out
     runner: Runner = here
-    given: Evaluation | None = None  # where the subject is made from one that has it
+    given: Answered | None = None  # where the subject is made from one that has it
     given_groups: Groups | None = None  # likewise
 
     def __len__(self) -> int:
@@ -82,15 +82,14 @@ class Subject:
             self,
             index=self.index[rows],
             y=self.y[rows],
-            given=None if evaluation is None else evaluation[rows],
+            given=None if evaluation is None else part_of(evaluation, rows),
             given_groups=None if groups is None else groups[rows],
         )
 
     def apart(self, rows: np.ndarray) -> Subject:
         """As `take`, but the rows are judged as if the data had no others."""
-        some = self.take(rows)
         judged_alone = len(self.task.context(rows, len(self))) == len(rows)
-        return some if judged_alone else replace(some, given=None)
+        return self.take(rows) if judged_alone else replace(self, given=None).take(rows)
 
     def spread(self, rows: np.ndarray, count: int) -> np.ndarray:
         """`count` of the rows that stand for them all, such as the first of each class in proportion to its size."""
@@ -122,8 +121,8 @@ class Subject:
         for part in self.map(stage, job, cut(np.arange(len(self)), self.network, 1)):
             yield part
             observed.append({name: part[name] for name in FIELDS if name in part})
-        if "evaluation" not in vars(self):
-            vars(self)["evaluation"] = self.given or self.judge(observed, self.y)
+        if "evaluation" not in vars(self) and self.given is None:
+            vars(self)["evaluation"] = self.judge(observed, self.y)
 
     def judge(self, observed: Sequence[Arrays], y: np.ndarray) -> Evaluation:
         """From the `answers` of some batches, and the targets of all their rows."""
@@ -132,16 +131,16 @@ class Subject:
 
     @cached_property
     def evaluation(self) -> Evaluation:
-        if self.given:
-            return self.given
+        if self.given is not None:
+            return self.given[np.arange(len(self))]
         shards = cut(np.arange(len(self)), self.network, 1)
         return self.judge(list(self.map("accuracy", _observe, shards)), self.y)
 
     def evaluate(self, rows: np.ndarray) -> Evaluation:
         """The evaluation of some rows, without running the others unless the task needs them."""
-        needed = self.task.context(rows, len(self))
-        is_known = "evaluation" in vars(self) or self.given is not None
-        if is_known or len(needed) > len(rows):
+        if self.given is not None:
+            return self.given[rows]
+        if "evaluation" in vars(self) or len(self.task.context(rows, len(self))) > len(rows):
             return self.evaluation[rows]
         shards = track(cut(rows, self.network, 1), "accuracy")
         return self.judge([_observe(self.network, self.batch(shard)) for shard in shards], self.y[rows])

@@ -8,13 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from neurofault.core import Cure, Evaluation, Paired, Subject, here
+from neurofault.core import Arrays, Cure, Evaluation, Need, Paired, Subject, here, turns
 from neurofault.core.errors import InputError
 from neurofault.diagnosis import probe, yardsticks
 from neurofault.diagnosis.drift import Drift, drift
+from neurofault.diagnosis.journal import Journal
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.diagnosis.outcome import NotFound, NotTested
-from neurofault.diagnosis.survey import Survey
+from neurofault.diagnosis.survey import Gathering, Survey, traits_of
 from neurofault.diagnosis.variants import variant
 from neurofault.diagnosis.yardsticks import FAR, Yardstick
 
@@ -23,6 +24,8 @@ LEAST_MISTAKES = 3  # with fewer, no cure could be told from luck
 HARMLESS = 0.003  # with a smaller share of mistakes, no fault can be doing harm that matters
 LEAST_PASSES = 200  # inputs through the model, without which no cure can be both chosen and judged
 MOST_PASSES = 200_000
+TIGHT = 3000  # inputs through the model, below which cures are first tried on a few telling rows
+TELLING_ROWS = 16
 MOST_TRAIN_ROWS = 5000  # on which the accuracy on the training data is measured
 
 
@@ -34,6 +37,7 @@ class Case:
     """
 
     subject: Subject
+    gathering: Gathering  # from which the subject takes its evaluation
     choose: np.ndarray
     held: np.ndarray
     passes: int  # inputs that one experiment may run through the model
@@ -41,28 +45,43 @@ class Case:
     train: Subject | None = None
     train_columns: tuple[str, ...] = ()  # in the training table's own order
     compare: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    fed_anew: bool = False  # a cure has changed how the data is fed
     all_explained: bool = False  # a finding explains nearly all rows, which were kept since no others are left
     weights_are_spoilt: bool = False  # they were trained around a fault, so they tell little
     affordable_triggers: float = 0  # inputs that a search for triggers may run through the model
-    surveyed: Survey | None = None  # the survey of the subject as it is, if one was made already
     in_full: bool = False  # the experiment takes no sample of the rows or the classes, however long that takes
+    cures: tuple[Cure, ...] = ()  # so far
+    journal: Journal | None = None
+    # All cases of a diagnosis share this, so that none runs a model again that another has run. The key is its cures.
+    _cured: dict[tuple[int, ...], Case] = field(default_factory=dict)
+
+    @property
+    def survey(self) -> Survey:
+        return self.gathering.survey
 
     @cached_property
-    def survey(self) -> Survey:
-        if self.surveyed is not None:
-            return self.surveyed
-        return Survey.of(self.subject)
+    def traits(self) -> Arrays:
+        return traits_of(self.subject)
 
     def cured(self, cure: Cure) -> Case:
         """Returns the case with a cure applied to the model, for the data and for the training data."""
+        cures = (*self.cures, cure)
+        key = tuple(map(id, cures))
+        if key not in self._cured:
+            self._cured[key] = self._with(cure)
+        known = self._cured[key]
+        return replace(self, subject=known.subject, gathering=known.gathering, train=known.train, cures=cures)
+
+    def _with(self, cure: Cure) -> Case:
         subject = variant(self.subject, cure.options) if cure.options else self.subject
         network = (cure.network or subject.network).with_weights(cure.weights)
         if cure.offsets is not None:
             network = replace(network, offsets=cure.offsets)
         subject = replace(subject, network=network, given=None, runner=here)
-        fed_anew = self.fed_anew or bool(cure.options)
-        case = replace(self, subject=subject, surveyed=None, fed_anew=fed_anew)
+        if cure.shifts is not None or cure.options.keys() == {"classes"}:
+            gathering = self.gathering.rejudged(subject, cure.shifts)
+        else:
+            gathering = Gathering.of(subject)
+        case = replace(self, subject=gathering.subject, gathering=gathering, cures=(*self.cures, cure))
         if self.train is None:
             return case
 
@@ -70,18 +89,23 @@ class Case:
             self.train.network, backend=network.backend, weights=network.weights, offsets=network.offsets
         )
         train = replace(self.train, network=for_train, given=None)
-        case = replace(case, train=train)
+        case = replace(case, train=Gathering.of(train).subject)
         if not cure.options:
             return case
         # The training data may be stored as the data is, or as the model wants it, so both ways are tried.
         try:
-            fed_alike = replace(case, train=variant(train, cure.options))
+            fed_alike = replace(case, train=Gathering.of(variant(train, cure.options)).subject)
             return max(fed_alike, case, key=lambda candidate: candidate.on_train.accuracy)
         except InputError:
             return case
 
     def tested_in_full(self) -> Case:
-        return replace(self, passes=MOST_PASSES, in_full=True, surveyed=vars(self).get("survey", self.surveyed))
+        return replace(self, passes=MOST_PASSES, in_full=True)
+
+    @property
+    def fed_anew(self) -> bool:
+        """Whether a cure has changed how the data is fed."""
+        return any(cure.options for cure in self.cures)
 
     # The rows.
 
@@ -101,10 +125,9 @@ class Case:
         kept = ~np.isin(self.subject.index, places)
         choose = self.choose[kept[self.choose]]
         held = self.held[kept[self.held]]
-        surveyed = vars(self).get("survey", self.surveyed)
         if min(len(choose), len(held)) < LEAST_SIDE:
-            return replace(self, all_explained=True, surveyed=surveyed)
-        return replace(self, choose=choose, held=held, compare=self.compare[kept[self.compare]], surveyed=surveyed)
+            return replace(self, all_explained=True)
+        return replace(self, choose=choose, held=held, compare=self.compare[kept[self.compare]])
 
     def rows(self, side: np.ndarray, most: float) -> np.ndarray:
         """Returns at most so many of the rows, which stand for them all."""
@@ -121,6 +144,26 @@ class Case:
 
     def affords(self, passes: int) -> bool:
         return self.in_full or passes <= self.passes
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether the budget is as small as that of `check` for a large model."""
+        return self.passes < TIGHT and self.subject.network.offers(Need.LONE_ROWS)
+
+    @cached_property
+    def telling_rows(self) -> np.ndarray:
+        """In turn, a mistake, which the right cure may put right, and a narrow pass, which a wrong one puts wrong.
+
+        The classes take turns too, or a cure could win by giving one answer.
+        """
+        subject = self.subject
+        rows = np.random.default_rng(subject.seed).permutation(self.rows(self.choose, max(self.passes, TELLING_ROWS)))
+        evaluation = subject.evaluate(rows)
+        order = np.argsort(np.where(evaluation.passed, -evaluation.margin, 0), kind="stable")
+        rows = rows[order]
+        passed = evaluation.passed[order]
+        by_class = np.argsort(turns(2 * subject.classes[rows] + passed), kind="stable")
+        return rows[by_class][np.argsort(turns(passed[by_class]), kind="stable")][:TELLING_ROWS]
 
     # The training data.
 

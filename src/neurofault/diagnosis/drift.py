@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import rankdata
 from torch import Tensor
 
 from neurofault.core import Arrays, Subject
@@ -58,7 +58,7 @@ def drift(subject: Subject, rows: np.ndarray, train: Subject, fed_apart: bool) -
     # The size of a sketch shows inputs that are only more spread out, such as noisy ones.
     plain = np.c_[abs(points).mean(1), _oddness(points), *(np.r_[traits[name], train_traits[name]] for name in traits)]
     is_data = np.repeat([True, False], len(rows))
-    tests = [told_apart(features, is_data) for features in (rankdata(plain, axis=0), points)]
+    tests = [told_apart(features, is_data) for features in (scipy.stats.rankdata(plain, axis=0), points)]
     p_value, auc = max(tests, key=lambda test: test[1])
     if auc < LEAST_AUC or p_value >= P_VALUE:
         return None

@@ -7,16 +7,19 @@ far below is unexplained.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from neurofault.core import Finding
+from neurofault.core import Finding, progress
 from neurofault.diagnosis import yardsticks
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES, Stage
 from neurofault.diagnosis.confirmation import Confirmation, as_symptom
 from neurofault.diagnosis.experiments import Proposal
+from neurofault.diagnosis.journal import OUTCOME, recalled
 from neurofault.diagnosis.outcome import Found, NotFound, NotTested, Outcome
+from neurofault.diagnosis.settled import settled_findings
 from neurofault.diagnosis.sufficiency import EXPLAINED_BY_FEW_NUMBERS, explains_enough
 from neurofault.diagnosis.training.verdicts import Verdicts
 from neurofault.diagnosis.treatment import CureSearch
@@ -51,6 +54,8 @@ class Diagnoser:
     training: Verdicts | None = None
     cleared: set[str] = field(default_factory=set)  # the causes that were seen only because the model lacked its cures
     fed_for_training: list[str] = field(default_factory=list)  # the causes whose options its runs were scored with
+    on_settled: Callable[[list[Finding]], None] = field(default=lambda _: None)
+    settled: list[str] = field(default_factory=list)  # the causes whose findings have been told
 
     def diagnose(self, case: Case) -> Conclusion:
         causes = list(self.testable)
@@ -63,8 +68,25 @@ class Diagnoser:
             confirmation = self._cure(self._before_cures(case, causes), causes)
         if confirmation.treatment.proposals:
             confirmation = self._look_again(case, confirmation, causes)
+        self._tell_settled(confirmation)
         cured = self._observe(confirmation.treatment.case, causes, Stage.LAST)
-        return self._conclude(confirmation, cured)
+        with progress.stage("weighing the findings"):
+            return self._conclude(confirmation, cured)
+
+    def so_far(self) -> list[str]:
+        """What can be said of a diagnosis that is stopped, beyond what it has told."""
+        return [
+            f"Seen so far, and not yet weighed against the other causes: {finding.summary}. {finding.evidence}"
+            for finding in self._findings
+            if finding.cause in self.wanted and finding.cause not in self.settled
+        ]
+
+    def _tell_settled(self, confirmation: Confirmation) -> None:
+        if self.training and (self.training.findings or self.training.proof):  # its findings come first
+            return
+        findings = settled_findings(confirmation, self._findings, self.wanted, self.expected)
+        self.settled = [finding.cause for finding in findings]
+        self.on_settled(findings)
 
     def _before_cures(self, case: Case, causes: Collection[str]) -> Case:
         untreated = self._observe(case, causes, Stage.FIRST)
@@ -150,7 +172,9 @@ class Diagnoser:
         if name in self.in_full:
             case = case.tested_in_full()
         assert cause.experiments.observe is not None
-        return cause.experiments.observe(case)
+        observe = partial(case.subject.network.retrying, partial(cause.experiments.observe, case))
+        with progress.stage(f"testing {cause.words}"):
+            return recalled(case, name, OUTCOME, observe)
 
     def _search_for(self, untreated: Case) -> CureSearch:
         if self.search is None or self.search.untreated is not untreated:
@@ -239,7 +263,8 @@ class Diagnoser:
             cured = confirmation.treatment.case.without([place for one in explaining for place in one.set_aside])
         known = [yardstick.moved(-accounted) for yardstick in cured.yardsticks(self.expected)]
         behind_all = [finding.cause for finding in explaining if finding.explains_all]
-        too_weak = [one for one in proposals if behind_all or not explains_enough(confirmation, one, known)]
+        unsettled = [proposal for proposal in proposals if proposal.cause not in self.settled]
+        too_weak = [one for one in unsettled if behind_all or not explains_enough(confirmation, one, known)]
         for proposal in too_weak:
             if proposal.cause not in behind_all:
                 self._make_symptom(proposal.cause, EXPLAINS_TOO_LITTLE)

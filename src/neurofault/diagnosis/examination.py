@@ -1,20 +1,23 @@
 """Sets up the experiments on a subject, and says which causes they covered."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurofault.core import Data, Finding, Need, Subject, revised, split
+from neurofault.core import Data, Finding, Need, Subject, here, revised, split
 from neurofault.core.devices import speed
+from neurofault.core.progress import stage
 from neurofault.diagnosis.case import MOST_PASSES, Case
 from neurofault.diagnosis.catalogue import CAUSES, TRAINING_CAUSES, Stage
+from neurofault.diagnosis.effort import Effort
 from neurofault.diagnosis.engine import Diagnoser
 from neurofault.diagnosis.experiments import with_a_suite
+from neurofault.diagnosis.journal import Journal
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.diagnosis.outcome import Found, NotFound, NotTested, Outcome
-from neurofault.diagnosis.survey import Survey
+from neurofault.diagnosis.survey import Gathering
 from neurofault.diagnosis.symptoms import symptoms
 from neurofault.diagnosis.training.investigation import Investigation
 from neurofault.diagnosis.training.pytorch.program import Fit, Named
@@ -22,8 +25,6 @@ from neurofault.diagnosis.training.sources import Training
 from neurofault.diagnosis.training.verdicts import Verdicts
 from neurofault.io.fitting.attach import beside
 
-QUICK = 1.2e12  # multiply-adds for one experiment, which take at most about 15 seconds on two cores
-FULL = 2e13  # these take at most about 4 minutes
 TRIGGER_COST = 1000  # multiply-adds that take as long as fitting a trigger to one value of an input
 COMPARED = 1 / 3  # of the side that chooses
 
@@ -74,17 +75,6 @@ class Examination:
 
 
 @dataclass(frozen=True)
-class Effort:
-    """How much work a diagnosis may take."""
-
-    experiment: float  # multiply-adds for one experiment
-    triggers: float | None = None  # those for the search for triggers, which cannot be cut short; None means as many
-    in_full: Collection[str] = ()  # the causes that are tested on all rows, however long that takes
-    fit_seconds: float = 0  # for all runs of the user's training together
-    left_out: Mapping[str, str] = field(default_factory=dict)  # the causes that are never tested, each with the reason
-
-
-@dataclass(frozen=True)
 class Background:
     """What the user has told of the model, beyond its data."""
 
@@ -94,15 +84,21 @@ class Background:
 
 
 def diagnose(
-    subject: Subject,
+    gathering: Gathering,
     causes: Collection[str],
     rank: Callable[[Case], Ranking],
     background: Background,
     effort: Effort,
-    survey: Survey | None = None,
+    journal: Journal | None = None,
+    on_settled: Callable[[list[Finding]], None] = lambda _: None,
 ) -> Examination:
-    """Tests those of the causes that can be tested. `rank` ranks the neurons, for the cause `neuron`."""
-    case = _first_case(subject, rank, background.train, effort, survey or Survey.of(subject))
+    """Tests those of the causes that can be tested. `rank` ranks the neurons, for the cause `neuron`.
+
+    `on_settled` gets the first findings early, where no later test can change them.
+    """
+    with stage("splitting the rows"):
+        case = replace(_first_case(gathering, rank, background.train, effort), journal=journal)
+    subject = case.subject
     obstacles = {name: effort.left_out.get(name) or obstacle(name, case) for name in CAUSES}
     testable = [name for name in CAUSES if not obstacles[name]]
     wanted = [name for name in causes if name not in effort.left_out]
@@ -114,7 +110,13 @@ def diagnose(
     rivals = [name for name in rivals if name not in unasked]
     on_saved_model += unasked
     diagnoser = Diagnoser([*wanted, *unasked], on_saved_model, rivals, effort.in_full, background.expected, investigate)
-    conclusion = diagnoser.diagnose(case)
+    diagnoser.on_settled = on_settled
+    try:
+        conclusion = diagnoser.diagnose(case)
+    except KeyboardInterrupt as stop:
+        for sentence in diagnoser.so_far():
+            stop.add_note(sentence)
+        raise
 
     outcomes = {}
     found_unasked = [name for name in unasked if isinstance(conclusion.outcomes.get(name), Found)]
@@ -171,27 +173,27 @@ def _with_class_numbers(train: Data, subject: Subject) -> Data:
     return revised(train, y=numbers.reshape(-1))
 
 
-def _first_case(
-    subject: Subject, rank: Callable[[Case], Ranking], train: Data | None, effort: Effort, survey: Survey
-) -> Case:
+def _first_case(gathering: Gathering, rank: Callable[[Case], Ranking], train: Data | None, effort: Effort) -> Case:
     """Returns the case before any cure, with the rows split."""
+    subject = gathering.subject
     train_subject = None
     train_columns: tuple[str, ...] = ()
     if train is not None:
         train_subject, train_columns = with_train(subject, train)
+        train_subject = Gathering.of(train_subject).subject
     choose, held = split(subject, np.arange(len(subject)), 0.5)
     _, compare = split(subject, choose, COMPARED)
     return Case(
-        subject=subject.with_groups(),
+        subject=replace(subject.with_groups(), runner=here),  # what an experiment runs is no shard of the whole run
+        gathering=gathering,
         choose=choose,
         held=held,
-        passes=int(min(effort.experiment / subject.network.cost, MOST_PASSES)),
+        passes=round(min(effort.experiment / subject.network.cost, MOST_PASSES)),
         rank=rank,
         train=train_subject,
         train_columns=train_columns,
         compare=compare,
         affordable_triggers=_trigger_passes(subject, effort),
-        surveyed=survey,
     )
 
 

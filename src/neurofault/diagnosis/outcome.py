@@ -41,7 +41,7 @@ Outcome = Found | NotFound | NotTested
 P_VALUE = 0.002  # of one cause's test. A healthy model faces about ten, and fewer than 1 in 50 should be accused.
 
 NO_GRADIENTS = NotTested("the model gives no gradients")
-TOO_COSTLY = NotTested("it would take long with this model; `neurofault diagnose` tests it")
+TOO_COSTLY = NotTested("it would take long with this model; `neurofault diagnose` or a higher --effort tests it")
 TELLS_TOO_LITTLE = NotTested("the model's answers tell too little; cure it first")
 IMPAIRED = NotTested("the model is not at its best on these rows, so its mistakes say little about them")
 TOO_FEW_ROWS = NotTested("there are too few rows to tell a cure from chance; give more")

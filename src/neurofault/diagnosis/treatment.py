@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from neurofault.core import Evaluation
+from neurofault.core.progress import stage
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.catalogue import CAUSES
 from neurofault.diagnosis.effect import Answers, Effect
@@ -30,19 +31,13 @@ class Treatment:
 
     proposals: tuple[Proposal, ...]
     case: Case
-    _evaluations: dict[bytes, Evaluation] = field(default_factory=dict)
 
     @property
     def causes(self) -> list[str]:
         return [proposal.cause for proposal in self.proposals]
 
     def answers(self, rows: np.ndarray) -> Answers:
-        """Runs the model on these rows alone, and only once."""
-        subject = self.case.subject
-        key = rows.tobytes()
-        if key not in self._evaluations:
-            self._evaluations[key] = subject.evaluate(rows)
-        return Answers(subject, rows, self._evaluations[key])
+        return Answers.of(self.case.subject, rows)
 
 
 @dataclass(frozen=True)
@@ -104,7 +99,8 @@ class CureSearch:
         key = (treatment, cause, turn)
         if key not in self._proposed:
             case = treatment.case.tested_in_full() if cause in self.in_full else treatment.case
-            proposed = CAUSES[cause].experiments.cures[turn](case)
+            with stage(f"testing {CAUSES[cause].words}"):
+                proposed = case.subject.network.retrying(partial(CAUSES[cause].experiments.cures[turn], case))
             if isinstance(proposed, Proposal):
                 self._origins[proposed] = Origin(turn, treatment)
             self._proposed[key] = proposed
@@ -115,14 +111,20 @@ class CureSearch:
         return self.treated([*self._origins[proposal].treatment.proposals, proposal])
 
     def judged_rows(self, side: np.ndarray, cause: str) -> np.ndarray:
-        """As many rows of a side as are affordable."""
+        """As many rows of a side as are affordable. Few cures get as far as the held-out side, so it gets more."""
         case = self.untreated
-        return side if cause in self.in_full else case.rows(side, min(case.passes / 4, MOST_JUDGED_ROWS))
+        affordable = case.passes if side is case.held else case.passes / 2
+        return side if cause in self.in_full else case.rows(side, min(affordable, MOST_JUDGED_ROWS))
 
     def effect(self, treatment: Treatment, proposal: Proposal) -> Effect:
-        """What adding a cure does on the side that chooses."""
-        rows = self.judged_rows(self.untreated.choose, proposal.cause)
+        """What adding a cure does on the side that chooses. On a tight budget, a few rows may show it to be none."""
         cured = self.treated([*treatment.proposals, proposal])
+        case = treatment.case
+        if case.is_tight and proposal.cause not in self.in_full and proposal.complexity is Complexity.STATISTICS:
+            glimpse = Effect.of(treatment.answers(case.telling_rows), cured.answers(case.telling_rows))
+            if glimpse.gain <= 0:
+                return glimpse
+        rows = self.judged_rows(self.untreated.choose, proposal.cause)
         return Effect.of(treatment.answers(rows), cured.answers(rows), proposal.for_class)
 
     # One round.

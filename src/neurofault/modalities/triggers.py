@@ -64,7 +64,10 @@ class Warp(TriggerKind):
         return 2, 8, 8
 
     def flow(self, p: Tensor) -> Tensor:
-        return F.interpolate(p, self.shape[1:], mode="bicubic").permute(0, 2, 3, 1)
+        """Bicubic interpolation as two products, since the gradient of `interpolate` does not repeat on a GPU."""
+        identity = torch.eye(p.shape[-1])[None, None]
+        down, across = (F.interpolate(identity, (side, p.shape[-1]), mode="bicubic").to(p) for side in self.shape[1:])
+        return (down @ p @ across.mT).permute(0, 2, 3, 1)
 
     def apply(self, p: Tensor, x: Tensor, draw: torch.Generator) -> Tensor:
         grid = F.affine_grid(torch.eye(2, 3).to(p)[None], [1, *self.shape], align_corners=True) + self.flow(p)

@@ -19,6 +19,8 @@ from neurofault.papers.measures.criteria import CRITERIA as CRITERIA
 from neurofault.search.methods import GeneratorMethod, Prepared
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from neurofault.core import Subject
     from neurofault.diagnosis.localizers.ranking import Focus, Ranking
 
@@ -41,7 +43,19 @@ class Tarantula(SpectrumSettings, LocalizerMethod):
     def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
         from neurofault.papers.deepfault import spectrum
 
-        return spectrum.rank(subject, self, self.measure, focus, top)
+        (counts,) = spectrum.spectra(subject, [focus], self.threshold)
+        return spectrum.rank(subject, counts, self, self.measure, focus, top)
+
+    @property
+    def activity_threshold(self) -> float:
+        return self.threshold
+
+    def rank_by_activity(self, subject: Subject, activity: np.ndarray, top: int) -> Ranking:
+        from neurofault.diagnosis.localizers.ranking import Focus
+        from neurofault.papers.deepfault import spectrum
+
+        counts = spectrum.Spectrum.of(activity, subject.evaluation.passed)
+        return spectrum.rank(subject, counts, self, self.measure, Focus(), top)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,8 @@ from torch.utils import checkpoint
 
 from neurofault.runtime.state import State
 
+_BORROWED: dict[tuple[int, torch.device], State] = {}  # by the module's id and its device
+
 
 @contextmanager
 def borrowed(module: nn.Module, device: torch.device) -> Iterator[State]:
@@ -33,11 +35,27 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[State]:
         try:
             for tensor in tensors:
                 tensor.requires_grad_(False)
-                if tensor.device != device:
+            if any(tensor.device != device for tensor in tensors):
+                for tensor in (*tensors, *state.tensors):  # the latter has plain attributes, which `to` leaves behind
                     tensor.data = tensor.data.to(device)
-            yield _after_own_eval(module) if own_eval else state
+            current = _after_own_eval(module) if own_eval else state
+            _BORROWED[id(module), device] = current
+            stack.callback(_BORROWED.pop, (id(module), device), None)
+            yield current
         finally:
             state.restore()
+
+
+@contextmanager
+def borrowed_briefly(module: nn.Module, device: torch.device) -> Iterator[None]:
+    """For one call. A module that is borrowed already is spared another copy of all its weights."""
+    state = _BORROWED.get((id(module), device))
+    with borrowed(module, device) if state is None else torch.no_grad():
+        try:
+            yield
+        finally:
+            if state is not None:
+                state.undo()
 
 
 def _has_own_modes(part: nn.Module) -> bool:

@@ -1,6 +1,7 @@
 """Runs shards on Dask. Nothing imports this module, or Dask, unless workers or a scheduler are asked for."""
 
 import logging
+import os
 import sys
 import threading
 import uuid
@@ -32,11 +33,17 @@ _one_at_a_time = threading.Lock()  # a worker's threads would share one model
 class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
     """Brings the model to each worker once, including workers that join or restart later."""
 
-    def __init__(self, pickled: bytes, is_local: bool) -> None:
+    def __init__(self, pickled: bytes, is_local: bool, gpus: Sequence[str]) -> None:
         self.pickled = pickled  # a `Reading` and the batch size
         self.is_local = is_local
+        self.gpus = gpus  # one for each local worker, if the run uses them
         self.network: Network | None = None
         self.stack = ExitStack()
+
+    def setup(self, worker: Any) -> None:
+        """A local worker's name is its number. It has not used CUDA yet, so it sees only the GPU that it gets here."""
+        if self.gpus:
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.gpus[int(worker.name) % len(self.gpus)]
 
     def teardown(self, worker: Any) -> None:
         self.stack.close()
@@ -92,6 +99,15 @@ def _pickled(thing: object) -> bytes:
         raise InputError(f"The model cannot be sent to workers ({brief(error)}). Run without --workers.") from error
 
 
+def _gpus(device: torch.device) -> list[str]:
+    """The GPUs that local workers may take, as CUDA_VISIBLE_DEVICES names them. Each is then its worker's first."""
+    if device != torch.device("cuda", 0):
+        return []
+    count = torch.cuda.device_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count))))
+    return visible.split(",")[:count]
+
+
 def _connect(stack: ExitStack, workers: int | None, scheduler: str | None) -> Any:
     """A Dask client for the scheduler, or for a new local cluster. It is closed with the `stack`."""
     if scheduler is None:
@@ -131,9 +147,12 @@ def on_dask(network: Network, workers: int | None, scheduler: str | None) -> Ite
         with own_imports(network.model):
             stack.enter_context(_sending_code(network))
             pickled_model = _pickled((network.portable(), network.batch_size))
+        gpus = _gpus(network.device) if workers else []
+        if workers and network.device.type != "cpu":  # copies on one GPU would only share its memory and its time
+            workers = min(workers, max(len(gpus), 1))
         client = _connect(stack, workers, scheduler)
         plugin_name = f"neurofault-{uuid.uuid4().hex}"
-        client.register_plugin(Delivery(pickled_model, is_local=scheduler is None), name=plugin_name)
+        client.register_plugin(Delivery(pickled_model, is_local=scheduler is None, gpus=gpus), name=plugin_name)
 
         def run(stage: str, network: Network, job: Job, load: Load, shards: Sequence[np.ndarray]) -> Iterator[Arrays]:
             most_waiting = SHARDS_PER_WORKER * max(len(client.nthreads()), 1)

@@ -78,6 +78,7 @@ class Torch:
         if self.channels_last:
             self.users_kernels = [(tensor, tensor.data) for tensor in self.parameters.values() if tensor.ndim == 4]
 
+        self.has_run_out = False
         self.batch_size = batch_size or 2  # until the layers are known
         self.anatomy, self.example = self._discover_in_fastest_layout(reading)
         self._require_repeatable(reading)
@@ -313,7 +314,7 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
         if reading.device.type == "cuda":
             # cuDNN has no backward pass for recurrent layers in eval mode.
             use_cudnn = all(layer.kind != "recurrent" for layer in anatomy.layers + anatomy.heads)
-            backend.users_precision = stack.enter_context(devices.exact_cudnn(use_cudnn))
+            backend.users_precision = stack.enter_context(devices.exact_cuda(use_cudnn))
         head = Head(
             backend.example,
             anatomy,

@@ -131,6 +131,11 @@ class State:
                 self.snapshots.append(_Contents(vars(part)["_buffers"]))
         self.drifting: list[_Snapshot] = []  # what a pass is known to change, which is nothing for most models
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The weights and buffers, and the tensors that the module keeps as plain attributes."""
+        return [snapshot.tensor for snapshot in self.snapshots if isinstance(snapshot, _Values)]
+
     def undo(self, learn: bool = False) -> None:
         """Undoes all changes, which takes a look at every weight. With `learn`, `rewind` undoes the same ones later."""
         for snapshot in self.snapshots:

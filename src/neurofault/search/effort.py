@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurofault.core import Subject, cut
+from neurofault.core.judging import WITH_GRADIENT
 from neurofault.core.result import Json
 from neurofault.search import restarts
 from neurofault.search.job import SearchJob
 from neurofault.search.methods import Prepared
 from neurofault.search.record import SearchRecord, joined, merged
 
-ROUNDS_PER_LEVEL = 3  # a restart that succeeds ends early, so one round may leave some of a level's queries unspent
+ROUNDS_PER_LEVEL = 4  # a restart that succeeds ends early, so one round may leave some of a level's queries unspent
+SMOOTHED_SHARE = 0.5  # of a level's queries, at most
 LEAST_ROUND = 0.25  # no round starts unless more than this share of the first search's queries is left
 SEED_STRIDE = 2**20  # between the random seeds of two rounds
 
@@ -22,6 +24,7 @@ class _RoundPlan:
     number: int  # names the round's shards, and sets its random seed
     restarts: np.ndarray  # (seeds, rivals): how many restarts each pair gets
     steps: int  # in each restart
+    smoothed: bool = False
 
 
 def with_restarts(subject: Subject, generator: Prepared, record: SearchRecord, effort: int) -> SearchRecord:
@@ -29,8 +32,16 @@ def with_restarts(subject: Subject, generator: Prepared, record: SearchRecord, e
     first_queries = record.total("queries")
     growth = [_counts(record, 1)]
     tries = np.zeros(record.per_seed["leads"].shape, int)
+    is_flat = restarts.on_plateau(record.per_seed["leads"], subject.evaluation.margin[record.rows])
+    waiting = np.broadcast_to(is_flat[:, None], tries.shape)  # for a smoothed restart
     for level in range(2, effort + 1):
-        for attempt in range(ROUNDS_PER_LEVEL):
+        waiting = waiting & ~np.isin(record.rows, record.broken)[:, None]
+        affordable = int(SMOOTHED_SHARE * first_queries / (restarts.LEAST_STEPS * WITH_GRADIENT))
+        smoothed = restarts.allot_smoothed(record.per_seed["leads"], waiting, affordable)
+        plan = _RoundPlan(ROUNDS_PER_LEVEL * level, smoothed, restarts.LEAST_STEPS, smoothed=True)
+        record = _after_round(subject, generator, record, plan)
+        waiting = waiting & (smoothed == 0)
+        for attempt in range(1, ROUNDS_PER_LEVEL):
             queries_left = first_queries * level - record.total("queries")
             if queries_left <= first_queries * LEAST_ROUND:
                 break
@@ -56,7 +67,7 @@ def _counts(record: SearchRecord, level: int) -> Json:
 def _after_round(subject: Subject, generator: Prepared, record: SearchRecord, plan: _RoundPlan) -> SearchRecord:
     """Runs one round of restarts, and adds its failures, leads and queries to the record."""
     places = np.flatnonzero(plan.restarts.sum(1))  # of the seeds that get a restart, within the record
-    if not len(places):  # every rival of every seed has been found
+    if not len(places):
         return record
     places = places[np.argsort(record.rows[places])]
     rows = record.rows[places]
@@ -67,6 +78,7 @@ def _after_round(subject: Subject, generator: Prepared, record: SearchRecord, pl
         restarts=plan.restarts[places],
         broken=np.isin(rows, record.broken),
         steps=plan.steps,
+        smoothed=plan.smoothed,
     )
     budget = replace(record.budget, seed=record.budget.seed + plan.number * SEED_STRIDE)
     job = SearchJob(replace(generator, search=search), budget)

@@ -158,8 +158,9 @@ class Search:
         *,
         read: Collection[int] = (),
         gates: bool = False,
+        leak: float = 0.0,
     ) -> Response:
-        """Runs candidates as they are, and neither charges nor keeps them.
+        """Runs candidates as they are, and neither charges nor keeps them. `leak` is the ReLUs' slope below 0.
 
         Generators call `evaluate`. This is for measurements that are no part of the search.
         """
@@ -174,7 +175,7 @@ class Search:
             if gates:
                 open_gates = self.x.new_ones(len(inputs), network.anatomy.neurons, requires_grad=True)
             with torch.set_grad_enabled(gates or objective is not None):
-                out, values = network.run(inputs, read=read, gates=open_gates)
+                out, values = network.run(inputs, read=read, gates=open_gates, leak=leak)
                 if open_gates is not None:
                     (grad,) = gradient(task.loss(out, y[part]).sum(), [open_gates])
                 elif objective is not None:

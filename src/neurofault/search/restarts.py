@@ -3,6 +3,9 @@
 Each round costs as many queries as the first search did. Unbroken seeds come before further classes of broken ones.
 A restart climbs its rival's lead itself, since the log-odds peak elsewhere, which loses the narrowest failures. Its
 steps follow the gradient's size and not only its sign, so that elements which hardly matter come to rest.
+
+Where the first search hardly moved the scores, the ReLUs that lead to a failure may all be off, so that no gradient
+points there. Each rival of such a seed gets one smoothed restart: its ReLUs leak at first, and less with each step.
 """
 
 from dataclasses import dataclass
@@ -24,6 +27,11 @@ MOST_RESTARTS = 8  # of one search in a round
 SHORTFALL_POWER = 1.5  # a search that ended half as far from its class gets 2 to this power as many restarts
 LEAST_SHORTFALL = 1e-3  # nearer misses count as this near
 BROKEN_PENALTY = 30  # the rivals of a seed that is broken already count as this many times as far
+BROKEN_ONE_IN = 4  # restarts, at most, goes to those rivals, while others are left
+PLATEAU = 0.1  # a seed lies on one if the first search closed less than this share of the gap to its nearest rival
+FIRST_LEAK = 0.1
+LAST_LEAK = 3e-4
+SMOOTHED_PART = 0.8  # of a smoothed restart's steps. The others run the model as it is.
 
 
 def share_out(queries: int) -> tuple[int, int]:
@@ -39,7 +47,27 @@ def allot(leads: np.ndarray, tries: np.ndarray, broken: np.ndarray, count: int) 
     A lead is below 0 by as much as the rival fell short, and is infinite for a rival that has been found.
     """
     shortfall = np.where(np.isfinite(leads), np.maximum(-leads, LEAST_SHORTFALL), np.inf)
-    shortfall = shortfall * np.where(broken, BROKEN_PENALTY, 1)[:, None]
+    of_broken = np.where(broken[:, None], BROKEN_PENALTY * shortfall, np.inf)
+    of_unbroken = np.where(broken[:, None], np.inf, shortfall)
+    allotted = _cheapest(np.minimum(of_broken, of_unbroken), tries, count)
+    most = count // BROKEN_ONE_IN
+    if allotted[broken].sum() <= most or np.isinf(of_unbroken).all():
+        return allotted
+    return _cheapest(of_broken, tries, most) + _cheapest(of_unbroken, tries, count - most)
+
+
+def on_plateau(leads: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Marks the unbroken seeds whose scores the first search hardly moved. `margins` are those before any change."""
+    return leads.max(1) < (1 - PLATEAU) * margins
+
+
+def allot_smoothed(leads: np.ndarray, waiting: np.ndarray, count: int) -> np.ndarray:
+    """One restart for each of the `count` nearest pairs of a seed and a rival, among those that are `waiting`."""
+    nearest = np.argsort(np.where(waiting, -leads, np.inf), None, kind="stable")[: min(count, waiting.sum())]
+    return np.bincount(nearest, minlength=leads.size).reshape(leads.shape)
+
+
+def _cheapest(shortfall: np.ndarray, tries: np.ndarray, count: int) -> np.ndarray:
     nearest = np.argsort(shortfall, None, kind="stable")[:count]
 
     # The n-th restart of a search has n times the price of its first, and the cheapest restarts are chosen.
@@ -49,7 +77,7 @@ def allot(leads: np.ndarray, tries: np.ndarray, broken: np.ndarray, count: int) 
     available = np.isfinite(prices).sum()
     cheapest = np.argsort(prices, None, kind="stable")[: min(count, available)]
     pairs = nearest[cheapest // MOST_RESTARTS]
-    return np.bincount(pairs, minlength=leads.size).reshape(leads.shape)
+    return np.bincount(pairs, minlength=shortfall.size).reshape(shortfall.shape)
 
 
 @dataclass(frozen=True)
@@ -61,6 +89,7 @@ class Round:
     restarts: np.ndarray  # (rows, rivals): how many restarts each gets
     broken: np.ndarray  # for each row, whether it has a failure already
     steps: int
+    smoothed: bool
 
     def __call__(self, search: Search) -> Tensor:
         places = np.searchsorted(self.rows, search.seeds.rows)
@@ -76,12 +105,17 @@ class Round:
         leads = search.x.new_full((rivals.numel(),), -torch.inf)
         climbs = _random_starts(search, rivals, restarts)
         for step in range(self.steps):
-            response = search.evaluate(climbs.who, climbs.change, _lead_objective(climbs.rival))
-            leads = leads.scatter_reduce(0, climbs.pair, lead_of(response.scores, climbs.rival), "amax")
+            progress = step / (self.steps - 1)
+            if self.smoothed and progress < SMOOTHED_PART:  # this is another model, whose failures do not count
+                leak = FIRST_LEAK * (LAST_LEAK / FIRST_LEAK) ** (progress / SMOOTHED_PART)
+                response = search.look(climbs.who, climbs.change, _lead_objective(climbs.rival), leak=leak)
+                search.charge(climbs.who, WITH_GRADIENT)
+            else:
+                response = search.evaluate(climbs.who, climbs.change, _lead_objective(climbs.rival))
+                leads = leads.scatter_reduce(0, climbs.pair, lead_of(response.scores, climbs.rival), "amax")
             direction, climbs.velocity = heading(search, response.gradient, climbs.velocity)
             if search.budget.norm == "linf":
                 direction = (1 - MOMENTUM) * climbs.velocity
-            progress = step / (self.steps - 1)
             size = search.budget.distance * FIRST_STEP * (LAST_STEP / FIRST_STEP) ** progress
             climbs.change = search.project(climbs.who, climbs.change.add_(direction, alpha=size))
             if (step + 1) % search.lag == 0:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from neurofault.core import Arrays, Data, Evaluation, Guess, Model, Need, Subject, all_labels, margin
 from neurofault.core.anatomy import Anatomy
+from neurofault.core.devices import precise
 from neurofault.core.errors import InputError, counted
 from neurofault.core.evaluation import KEPT, NEAR_CHANCE
 from neurofault.core.options import POOLINGS, Options
@@ -135,7 +136,7 @@ class Embedding(OneClass):
 
     def trial_loss(self, out: Tensor, y: Tensor) -> TrialLoss:
         """The loss of neighbourhood components analysis (Goldberger et al., 2004), at its best temperature."""
-        points = F.normalize(out.double())
+        points = F.normalize(precise(out))
         others = ~torch.eye(len(y), dtype=torch.bool, device=out.device)
         same = (y == y[:, None]) & others
         similarities = points @ points.T

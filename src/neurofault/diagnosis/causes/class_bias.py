@@ -42,7 +42,7 @@ def propose(case: Case) -> Proposed:
 
     label = int(seldom[0])
     rows = case.rows(case.choose, min(case.passes / 2, rebalance.ROWS, MOST_LOGITS / subject.task.count))
-    logits = rebalance.logits_of(subject, rows).cpu()
+    logits = case.gathering.logits(rows).cpu()
     y = subject.y[rows]
     if has_thresholds:
         return _proposal(case, label, rebalance.label_shifts(logits, logits.new_tensor(y), seldom[:1]), is_lost)
@@ -75,9 +75,10 @@ def _proposal(case: Case, label: int, shifts: Tensor, is_lost: bool) -> Proposal
     name = subject.class_names[label]
     shift = float(shifts[label])
     weights = rebalance.shifted(subject.network, shifts)
+    is_exact = subject.network.anatomy.linear_output and bool(weights)
     return Proposal(
         "class-bias",
-        Cure(weights=weights) if weights else Cure(offsets=shifts),
+        Cure(weights=weights, shifts=shifts if is_exact else None) if weights else Cure(offsets=shifts),
         Complexity.ADJUSTMENT,
         f"{subject.task.wording.class_noun.capitalize()} {name} is answered {'far ' if is_lost else ''}too seldom",
         f"With {shift:.2g} added to its logit",

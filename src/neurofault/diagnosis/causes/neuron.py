@@ -7,6 +7,7 @@ A sound neuron can also be refitted to make up for damage elsewhere. So the neur
 or be the only one that helps: clearly better than the next, and with nothing left for another once it is refitted.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -128,7 +129,7 @@ def _deviations(values: Tensor) -> Tensor:
 def _silenced(subject: Subject, rows: np.ndarray, number: int) -> Answers:
     network = subject.network
     observed = []
-    for shard in cut(rows, network, 1):
+    for shard in np.array_split(rows, math.ceil(len(rows) / network.batch_size)):
         batch = subject.batch(shard)
         gates = torch.ones(len(shard), network.anatomy.neurons, device=network.device)
         gates[:, network.anatomy.members(number)] = 0

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from neurofault.core import Examples, Finding, Need, Subject
 from neurofault.core.modality import Mark
+from neurofault.core.progress import track
 from neurofault.diagnosis.case import Case, ruled_out_if_enough_clean_rows
 from neurofault.diagnosis.experiments import Experiments, with_few_rows
 from neurofault.diagnosis.outcome import TOO_COSTLY, Found, NotTested, Outcome
@@ -262,7 +263,7 @@ def _test(case: Case) -> Outcome:
 
 def _shortcut_in(case: Case, source: Subject) -> Finding | None:
     candidates = []
-    for label in _classes_to_screen(case, source):
+    for label in track(_classes_to_screen(case, source), "looking for marks"):
         experiment = MarkTest(case, source, int(label))
         for success_rate, mark in experiment.screen():
             candidates.append((min(success_rate, TIED_SUCCESS_RATE), experiment, mark))

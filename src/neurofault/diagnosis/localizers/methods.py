@@ -8,12 +8,23 @@ from typing import TYPE_CHECKING
 from neurofault.core.options import Method, option
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from neurofault.core import Subject
     from neurofault.diagnosis.localizers.ranking import Focus, Ranking
 
 
 class LocalizerMethod(Method):
     def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
+        raise NotImplementedError
+
+    @property
+    def activity_threshold(self) -> float | None:
+        """If the method only counts how often neurons are active: the value above which they are."""
+        return None
+
+    def rank_by_activity(self, subject: Subject, activity: np.ndarray, top: int) -> Ranking:
+        """Ranks without a pass of its own. `activity` is (2, neurons): those counts in passes and in failures."""
         raise NotImplementedError
 
 

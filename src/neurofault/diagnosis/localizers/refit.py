@@ -40,6 +40,11 @@ class Sizes:
     held_out_rows: int
 
     @property
+    def trial_steps(self) -> int:
+        """Of the short refit that only picks the leaders. Theirs must be longer, or close rivals would not show."""
+        return max(self.steps // 2, 4)
+
+    @property
     def leaders(self) -> int:
         """How many candidates get the longer refit."""
         return max(self.candidates // 4, 3)
@@ -145,7 +150,7 @@ class _NeuronSearch:
         for edit in track(edits, "trial refits"):
             layer_trials = LayerTrials(edit, training)
             layer_trials.start()
-            layer_trials.fit(self.sizes.steps, SHORT_RATE)
+            layer_trials.fit(self.sizes.trial_steps, SHORT_RATE)
         after = torch.cat([LayerTrials(edit, validation).loss(edit.offsets) for edit in edits])
         before = sum(batch.loss(network, network.logits(batch.x)) for batch in validation.batches(network.batch_size))
         numbers = np.concatenate([edit.numbers for edit in edits])

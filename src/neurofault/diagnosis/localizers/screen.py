@@ -17,9 +17,6 @@ from neurofault.diagnosis.localizers.sampling import Sample
 from neurofault.diagnosis.localizers.tail import LEAK
 
 GROUPS = 16  # of inputs, whose weight gradients are compared for `coherence`
-# The signs take turns to supply candidates: one with the interval 2 supplies half as many as one with 1. Those that
-# found the most planted faults on their own come most often. `python -m benchmarks ablation` measures the effect.
-INTERVALS = {"coherence": 1, "harm": 3, "gate_slope": 2, "opposition": 1, "misalignment": 2, "mean_shift": 3, "size": 4}
 
 Signs = dict[str, Tensor]
 SlotKey = tuple[int, int]  # a layer's place, and the number of one of its slots
@@ -202,8 +199,7 @@ def head_ranks(network: Network, signs: Signs) -> dict[str, np.ndarray]:
 
 def in_turn(ranks: dict[str, np.ndarray]) -> np.ndarray:
     """The order that takes the best of each sign in turn."""
-    turns = [places * INTERVALS[name] for name, places in ranks.items()]
-    return np.argsort(np.min(turns, 0), kind="stable")
+    return np.argsort(np.min(list(ranks.values()), 0), kind="stable")
 
 
 def candidates(network: Network, signs: Signs, metrics: dict[int, Metric]) -> np.ndarray:

@@ -6,6 +6,7 @@ evidence about a neuron only if the other folds choose that neuron without it.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def rank_on(subject: Subject, fit: np.ndarray, held: np.ndarray, effort: float, 
         return refusal
 
     relevant = focus.failures(subject.evaluation) | subject.evaluation.passed
-    trials = refit.trials(subject, focus, fit[relevant[fit]], held, top, effort)
+    trials = subject.network.retrying(partial(refit.trials, subject, focus, fit[relevant[fit]], held, top, effort))
     best = trials[0]
     unbiased = _on_rows_that_did_not_choose(subject, trials)
     neurons = [_neuron(unbiased or best, best.score)]

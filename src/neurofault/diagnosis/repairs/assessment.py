@@ -60,7 +60,7 @@ def assess(
     if add_failures:
         request = replace(request, subject=with_failures(request.subject, request.budget))
         scored = with_failures(held, request.budget)
-    patch = method.repair(request)
+    patch = request.subject.network.retrying(lambda: method.repair(request))
 
     after = scored.with_weights(patch.weights).evaluation
     if method.against_perturbation:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from neurofault.core import Network, Subject, Weights, shares
 from neurofault.core.errors import InputError
+from neurofault.core.progress import track
 from neurofault.diagnosis.repairs.request import Patch, Request
 from neurofault.runtime.neurons.batch_norm import Moments, StatisticNames
 
@@ -50,9 +51,9 @@ def _measured(subject: Subject, rows: np.ndarray, layers: list[StatisticNames]) 
     network = subject.network
     rows = np.random.default_rng(subject.seed).permutation(rows)[:ROWS]  # sorted rows would give batches of one class
     fitting_rows = min(BATCH, MOST_ELEMENTS // network.anatomy.widest)
-    batch_size = max(fitting_rows, LEAST_BATCH, network.batch_size)
+    batch_size = network.fitting(max(fitting_rows, LEAST_BATCH, network.batch_size))
     by_batch = []
-    for batch in np.array_split(rows, max(len(rows) // batch_size, 1)):
+    for batch in track(np.array_split(rows, max(len(rows) // batch_size, 1)), "measuring the statistics"):
         with Moments(stored(network), layers) as moments:
             network.run(subject.tensors(batch)[0])
         by_batch.append(moments.found)

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Evaluation, Need, Network, Subject, Weights, cut, shares
+from neurofault.core import Evaluation, Need, Network, Subject, Weights, shares
 from neurofault.core.anatomy import Slot
 from neurofault.core.errors import InputError, listing
 from neurofault.diagnosis.localizers.ranking import Focus
 from neurofault.diagnosis.repairs.request import Patch, Request
+from neurofault.diagnosis.survey import logits_of
 
 SELDOM = 0.6  # a class is seldom answered if it is given less often than this share of the times that it is right
 SOMEWHAT_SELDOM = 0.85  # likewise
@@ -35,10 +36,6 @@ def _seldom_classes(evaluation: Evaluation, count: int, share: float) -> np.ndar
     has_enough_rows = np.bincount(labels, minlength=count) >= LEAST_ROWS
     classes = np.flatnonzero(has_enough_rows & (answered < share * labelled))
     return classes[np.argsort(answered[classes], kind="stable")][:MOST_CLASSES]
-
-
-def logits_of(subject: Subject, rows: np.ndarray) -> Tensor:
-    return torch.cat([subject.network.logits(subject.inputs(part)) for part in cut(rows, subject.network, 1)])
 
 
 def shifts(logits: Tensor, labels: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> Tensor:

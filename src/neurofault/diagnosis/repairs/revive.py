@@ -129,7 +129,7 @@ def rebiased(subject: Subject, rows: np.ndarray, silent: np.ndarray, from_usual:
     rng = np.random.default_rng(subject.seed)
     rows = shares.resampled(subject, rows)
     for _ in range(STEPS):
-        x, y = subject.tensors(rng.choice(rows, BATCH))
+        x, y = subject.tensors(rng.choice(rows, network.fitting(BATCH)))
         with torch.enable_grad():
             out = network.with_weights(_changed_biases(network, changes)).run(x)[0]
             gradients = gradient(network.task.loss(out, y).mean(), offsets)

@@ -11,8 +11,8 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import softmax
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -42,7 +42,7 @@ def _levelling_shift(evaluation: Evaluation, class_count: int) -> np.ndarray:
     class_sizes = np.bincount(evaluation.label, minlength=class_count)
     shift = np.zeros(class_count)
     for _ in range(30):
-        probabilities = softmax(evaluation.scores + shift[evaluation.top], 1)
+        probabilities = scipy.special.softmax(evaluation.scores + shift[evaluation.top], 1)
         weighted = probabilities / class_sizes[evaluation.label, None]
         predicted_mass = np.bincount(evaluation.top.ravel(), weighted.ravel(), class_count)
         shift -= np.where(class_sizes > 0, np.log(predicted_mass.clip(0.1)), 0)

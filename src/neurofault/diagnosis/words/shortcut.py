@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from neurofault.core import Examples, Finding, Subject
+from neurofault.core.progress import track
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.outcome import TOO_COSTLY, Found, Outcome
 from neurofault.diagnosis.words import vocabulary
@@ -39,7 +40,7 @@ def _shortcut_in(case: Case, source: Subject) -> Finding | None:
     labels = list(strongest)
     if not case.in_full:
         labels = labels[: min(MOST_CLASSES, case.passes // PASSES_PER_CLASS)]
-    for label in labels:
+    for label in track(labels, "trying words"):
         most_telling = strongest[label][0]
         if len(rows_by_word[most_telling]) < LEAST_CARRIERS:
             continue

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from neurofault.core import Data, Model, Network, Space, Subject, pick_device, revised
+from neurofault.core import Data, Model, Network, Space, Subject, revised
 from neurofault.core.errors import InputError
 from neurofault.core.normalisation import Normalisation
 from neurofault.core.options import at_least
@@ -15,6 +15,7 @@ from neurofault.io.fitting import sharing, texts
 from neurofault.io.fitting.fit import fit
 from neurofault.modalities.several import unpacked
 from neurofault.runtime import parity
+from neurofault.runtime.placement import device_for
 from neurofault.runtime.pytorch import running
 
 HUGE = 1e8  # no weight is so large, unless its training has diverged
@@ -29,12 +30,16 @@ def attach(
     device: str | torch.device | None = None,
     batch_size: int | None = None,
     may_be_broken: bool = False,
+    with_parity: bool = True,
 ) -> Iterator[Subject]:
-    """With `may_be_broken`, a model is taken even if its weights are NaN, or it lacks some classes or tokens."""
+    """With `may_be_broken`, a model is taken even if its weights are NaN, or it lacks some classes or tokens.
+
+    Without `with_parity`, it is left to the caller to add `parity.notes`, which take a few passes.
+    """
     at_least("seed", seed, 0)
     at_least("batch_size", batch_size, 1)
     with torch.inference_mode(False):
-        reading, data = fit(model, data, pick_device(device))
+        reading, data = fit(model, data, device_for(model.module, device))
         if not may_be_broken:
             texts.require_embedded(reading, data)
         with running(reading, batch_size) as network:
@@ -42,7 +47,8 @@ def attach(
                 task = network.task.with_room_for(data, network.model)
                 network = replace(network, task=task, broken_layers=_broken_layers(network))
             subject = _subject(network, data, seed)
-            subject.notes.extend(parity.notes(subject))
+            if with_parity:
+                subject.notes.extend(parity.notes(subject))
             yield subject
 
 

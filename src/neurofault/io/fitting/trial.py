@@ -8,7 +8,7 @@ import torch
 from neurofault.core import Data, Model, Reading, all_labels, own_imports
 from neurofault.core.errors import InputError, brief
 from neurofault.io.fitting import misfit
-from neurofault.runtime.borrowing import borrowed
+from neurofault.runtime.borrowing import borrowed_briefly
 from neurofault.runtime.foreign import Foreign
 from neurofault.runtime.neurons import outputs
 from neurofault.runtime.pytorch import call
@@ -22,7 +22,7 @@ def try_reading(reading: Reading, data: Data, errors: list[Exception]) -> Readin
     model = reading.model
     steps = reading.preprocess
     try:
-        with borrowed(model.module, reading.device), own_imports(model):
+        with borrowed_briefly(model.module, reading.device), own_imports(model):
             x = steps(reading.space.decode(reading.sample, reading.device))
             result = call(model.module, x, steps.feed)
     except torch.OutOfMemoryError as error:

@@ -64,6 +64,7 @@ class Exported(nn.Module):
             rebatch.refuse_training(name, node.args)
             if name == "assert_tensor_metadata":
                 graph_module.graph.erase_node(node)
+        _follow_input_device(graph_module)
         graph_module.recompile()
 
         self._modules = graph_module._modules  # noqa: SLF001
@@ -115,6 +116,26 @@ def _batch_sizes(module: Exported) -> tuple[Any, Any]:
 
 def _operator_name(node: torch.fx.Node) -> str:
     return ops.name_of(node.target) if node.op == "call_function" else ""
+
+
+def _follow_input_device(graph_module: Any) -> None:
+    """Rewrites the nodes that have the export's device in their arguments, and moves the graph's constants."""
+    graph = graph_module.graph
+    nodes = list(graph.nodes)
+    (placeholder,) = graph.find_nodes(op="placeholder")
+    with graph.inserting_after(placeholder):
+        device = graph.call_function(getattr, (placeholder, "device"))
+
+    def followed(argument: Any) -> Any:
+        return device if isinstance(argument, torch.device) else argument
+
+    registered = tensors_of(graph_module)
+    for node in nodes:
+        node.args, node.kwargs = torch.fx.node.map_aggregate((node.args, node.kwargs), followed)
+        if node.op == "get_attr" and node.target not in registered and isinstance(node.meta.get("val"), Tensor):
+            for user in list(node.users):
+                with graph.inserting_before(user):
+                    user.replace_input_with(node, graph.call_method("to", (node, device)))
 
 
 def _free_batch(graph: Any, batch: int) -> None:

@@ -18,6 +18,7 @@ Values = dict[int, Any]  # The graph's values so far, by their unique numbers.
 Instruction = Callable[[Values], None]
 BlockRunner = Callable[[Values, list[Any]], list[Any]]
 
+DEVICE = -1  # among the values: the device of the inputs
 DEPEND_ON_TRAIN_MODE = ("aten::dropout", "aten::dropout_", "aten::feature_dropout", "aten::batch_norm")
 
 
@@ -51,6 +52,7 @@ class Interpreted(nn.Module):
         for node in graph.nodes():
             if node.kind() in DEPEND_ON_TRAIN_MODE:
                 refuse_training(node.kind(), [value.toIValue() for value in node.inputs()])
+        self.has_quantized_operations = any(node.kind().startswith("quantized::") for node in graph.nodes())
         self.run = _block_runner(graph)
         self.named_inputs = {
             argument.name: None for argument in _forward_arguments(script) if not argument.has_default_value()
@@ -61,7 +63,7 @@ class Interpreted(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         left_out = _forward_arguments(self.script)[len(inputs) :]
         defaults = [argument.default_value for argument in left_out]
-        return self.run({}, [self, *inputs, *defaults])[0]
+        return self.run({DEVICE: inputs[0].device}, [self, *inputs, *defaults])[0]
 
     def native(self, batches: list[Any]) -> list[Any]:
         script = _current_script(self).eval()
@@ -145,11 +147,14 @@ def _instruction(node: Any) -> Instruction:
     blocks = [_block_runner(block) for block in node.blocks()]
     operation = None if blocks else _operation(node)
     returns_sequence = len(outputs) != 1 or node.kind().endswith("Unpack")
+    is_constant = node.kind() == "prim::Constant"
 
     def run(values: Values) -> None:
         arguments = [values[number] for number in inputs]
         if operation is not None:
             result = operation(*arguments)
+            if is_constant:
+                result = _on_device(result, values[DEVICE])
             results = result if returns_sequence else [result]
         elif node.kind() == "prim::If":
             condition = arguments[0]
@@ -161,6 +166,13 @@ def _instruction(node: Any) -> Instruction:
             values.update(zip(outputs, results, strict=True))
 
     return run
+
+
+def _on_device(constant: Any, device: torch.device) -> Any:
+    """A traced graph has the device that it was traced on among its constants. Lone numbers work on any device."""
+    if isinstance(constant, torch.device):
+        return device
+    return constant.to(device) if isinstance(constant, Tensor) and constant.ndim else constant
 
 
 def _run_loop(body: BlockRunner, values: Values, arguments: list[Any]) -> list[Any]:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy.ndimage import median_filter
 from torch import Tensor
 
 from neurofault.core import Space
@@ -50,7 +50,7 @@ def _tones(x: Tensor) -> np.ndarray:
     waves = F.pad(as_waves(x), (0, WINDOW))
     spectra = torch.stft(waves, WINDOW, window=torch.hann_window(WINDOW).to(x), return_complex=True)
     power = spectra.abs().square().mean(2).cpu().numpy()
-    return (power > PROMINENT * median_filter(power, (1, 25), mode="mirror")).mean(0)
+    return (power > PROMINENT * scipy.ndimage.median_filter(power, (1, 25), mode="mirror")).mean(0)
 
 
 def _with_band(space: Space, pitch: float, rows: Tensor, donors: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import mannwhitneyu, rankdata
 from torch import Tensor
 
 from neurofault.core import Subject
@@ -57,10 +57,10 @@ def _telling_alone(subject: Subject, label: int) -> list[int]:
         return []
     x, _ = subject.tensors(rows)
     values = x.nan_to_num(0).flatten(1).cpu().numpy()
-    ranks = rankdata(abs(values - np.median(values[inside], 0)), axis=0)
+    ranks = scipy.stats.rankdata(abs(values - np.median(values[inside], 0)), axis=0)
     overlap = (ranks[inside].mean(0) - (inside.sum() + 1) / 2) / (~inside).sum()  # 1 less the area under the ROC curve
     with np.errstate(invalid="ignore"):  # a constant column has no p-value
-        informative = mannwhitneyu(values[inside], values[~inside]).pvalue < 0.001 / len(overlap)
+        informative = scipy.stats.mannwhitneyu(values[inside], values[~inside]).pvalue < 0.001 / len(overlap)
     best = int(overlap.argmin())
     alone = overlap[best] < 0.01 and (overlap < 0.05).sum() == 1
     if not alone or not np.delete(informative, best).any():

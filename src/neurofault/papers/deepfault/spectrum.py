@@ -26,6 +26,12 @@ class Spectrum:
     inactive_pass: np.ndarray
     inactive_fail: np.ndarray
 
+    @classmethod
+    def of(cls, activity: np.ndarray, passed: np.ndarray) -> "Spectrum":
+        """`activity` is (2, neurons): how often each was active in the rows that `passed`, and in the others."""
+        active_pass, active_fail = activity
+        return cls(active_pass, active_fail, passed.sum() - active_pass, (~passed).sum() - active_fail)
+
     @property
     def has_failures(self) -> bool:
         return bool(self.active_fail[0] + self.inactive_fail[0])
@@ -51,9 +57,10 @@ class Spectrum:
         return np.where(np.isnan(scores), 0.0, scores)
 
 
-def rank(subject: Subject, settings: SpectrumSettings, measure: str, focus: Focus, top: int) -> Ranking:
+def rank(
+    subject: Subject, spectrum: Spectrum, settings: SpectrumSettings, measure: str, focus: Focus, top: int
+) -> Ranking:
     """Ranks the neurons by one of the `MEASURES` (Algorithm 1)."""
-    (spectrum,) = spectra(subject, [focus], settings.threshold)
     passes = focus.inputs(subject.evaluation) & subject.evaluation.passed
     empty_ranking = nothing_to_rank(subject, focus, passes)
     if empty_ranking is not None:

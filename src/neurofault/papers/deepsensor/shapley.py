@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.quasirandom import SobolEngine
 
 from neurofault.core import Network, gradient
+from neurofault.core.devices import precise
 from neurofault.core.errors import InputError
 from neurofault.core.result import Json, Result, Summary
 
@@ -38,7 +39,7 @@ def worth(network: Network, pair: Tensor, y: Tensor, gates: Tensor) -> Tensor:
     def batch(part: slice) -> Tensor:
         seed_loss = loss(pair[0], gates[part])
         perturbed_loss = loss(pair[1], gates[part])
-        return perturbed_loss.double() - seed_loss.double()
+        return precise(perturbed_loss) - precise(seed_loss)
 
     return torch.cat(network.in_batches(len(gates), batch))
 

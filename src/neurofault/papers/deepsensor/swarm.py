@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from neurofault.core import log_odds
+from neurofault.core.devices import precise
 from neurofault.core.judging import WITH_GRADIENT
 from neurofault.papers.deepsensor.settings import DeepSensorSettings
 from neurofault.papers.deepsensor.shapley import from_one_gradient
@@ -93,7 +94,7 @@ def _start(search: Search, settings: DeepSensorSettings, particles: int) -> _Swa
     velocity = _random_changes(search, particles)
     position = _random_changes(search, particles) if settings.start == "random" else torch.zeros_like(velocity)
     fitness = search.x.new_zeros(len(search.everyone), particles)
-    merit = torch.full_like(fitness, -1, dtype=torch.float64)
+    merit = precise(torch.full_like(fitness, -1))
     return _Swarms(search.everyone, position, velocity, best_position=position, best_fitness=fitness, best_merit=merit)
 
 
@@ -116,7 +117,7 @@ def _fitness(
 
     # Equation 6 is 0 for nearly every particle, which would leave the swarm blind. So ties go to the larger sum
     # of the values. That sum is the change in loss, here in a form that does not round to 0 for a sure seed.
-    odds_against = -log_odds(response.scores, search.label[who]).double()
+    odds_against = -precise(log_odds(response.scores, search.label[who]))
     tie_breaker = torch.atan(odds_against) / torch.pi + 0.5
     merit = excitable + tie_breaker
     return fitness.view(-1, swarms.particles), merit.view(-1, swarms.particles)

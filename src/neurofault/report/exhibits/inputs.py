@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from neurofault.core import Subject
 from neurofault.core.thumbnails import Thumbnails
+from neurofault.diagnosis.effort import share_for
 
 Exhibits = dict[str, ArrayLike]  # by name, what becomes the arrays of exhibits.npz
 
 # The limits on each extra pass of the model.
-PASS_WORK = 1e11  # multiply-adds
+PASS_WORK = 1e11  # multiply-adds, of which a large model gets a share
 PASS_ELEMENTS = 2**26  # in all its inputs
 LEAST_INPUTS = 24  # so many are always allowed
 
@@ -26,7 +27,7 @@ def thumbnails_of(subject: Subject) -> Thumbnails:
 def affordable(subject: Subject, most: int) -> int:
     """How many inputs an extra pass may take."""
     network = subject.network
-    by_time = PASS_WORK / network.anatomy.cost
+    by_time = PASS_WORK * share_for(network.anatomy.cost) / network.anatomy.cost
     by_memory = PASS_ELEMENTS / math.prod(network.space.shape)
     allowed = max(min(by_time, by_memory), LEAST_INPUTS)
     return int(min(allowed, most))

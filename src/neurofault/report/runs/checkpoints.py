@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -57,16 +59,33 @@ def _digest(rows: np.ndarray) -> str:
     return hashlib.sha256(rows.tobytes()).hexdigest()[:16]
 
 
+@dataclass(frozen=True)
+class JournalFiles:
+    """The journal of a diagnosis. Its entries lie among the shards, and are discarded with them."""
+
+    run: Path
+
+    def read(self, name: str, digest: str) -> Arrays | None:
+        file = self._file(name, digest)
+        return read_npz(file) if file.exists() else None
+
+    def write(self, name: str, digest: str, arrays: Arrays) -> None:
+        with staged(self._file(name, digest)) as scratch:
+            write_npz(scratch, arrays)
+
+    def _file(self, name: str, digest: str) -> Path:
+        return self.run / SHARDS / f"0-{name}-{digest[:16]}.npz"
+
+
 def keeping(runner: Runner, run: Path, identity: Json) -> Runner:
     """A runner that keeps each finished shard in the folder, and runs only those that are not there yet."""
     shards = run / SHARDS
-    calls = 0
+    calls: Counter[str] = Counter()
     write_text(shards / IDENTITY, json.dumps(identity))
 
     def work(stage: str, network: Network, job: Job, load: Load, pieces: Sequence[np.ndarray]) -> Iterator[Arrays]:
-        nonlocal calls
-        calls += 1
-        files = [shards / f"{calls}-{stage}-{_digest(rows)}.npz" for rows in pieces]
+        calls[stage] += 1
+        files = [shards / f"{calls[stage]}-{stage}-{_digest(rows)}.npz" for rows in pieces]
         finished = [file.exists() for file in files]
         remaining = [rows for rows, is_finished in zip(pieces, finished, strict=True) if not is_finished]
         new_results = runner(stage, network, job, load, remaining)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from neurofault.core import Files, Model, Need, Network, Subject, generator_for, holds_text
+from neurofault.core import Data, Files, Model, Need, Network, Subject, checksums, generator_for, holds_text
 
 CHUNK_ROWS = 256  # the rows that are copied at a time to be hashed
 
@@ -45,6 +45,11 @@ def data_digest(subject: Subject) -> str:
             rows = subject.index[start : start + CHUNK_ROWS]
             digest.update(np.ascontiguousarray(x[rows]).data)
     return digest.hexdigest()
+
+
+def training_digest(train: Data) -> str:
+    inputs = train.x.fingerprint() if isinstance(train.x, Files) else checksums(train, np.arange(len(train))).tolist()
+    return hashlib.sha256(repr((inputs, train.y.tolist())).encode()).hexdigest()
 
 
 def answer_sums(network: Network, stored: np.ndarray) -> list[float]:

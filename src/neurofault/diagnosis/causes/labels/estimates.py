@@ -15,7 +15,7 @@ from neurofault.diagnosis.causes.labels.doubt import Opinion
 from neurofault.diagnosis.causes.labels.noise import Estimate
 from neurofault.diagnosis.drift import LEAST_AUC
 from neurofault.diagnosis.outcome import P_VALUE
-from neurofault.diagnosis.survey import Survey
+from neurofault.diagnosis.survey import Gathering, Survey
 
 LEAST_SHARE = 0.01  # clean public test sets have up to about so many wrong labels
 LEAST_OF_MISTAKES = 0.05  # the estimate must also be this share of the mistakes, as no curve fits a weak model exactly
@@ -72,8 +72,9 @@ def of_train(case: Case) -> Judged:
     """The model has learned the training labels in part, so a probe that is fitted to the data judges, if it can."""
     assert case.train is not None
     data = case.subject
-    train = case.train.take(case.train.spread(np.arange(len(case.train)), case.passes))
-    train_features = _features(Survey.of(train))
+    gathering = Gathering.of(case.train.take(case.train.spread(np.arange(len(case.train)), case.passes)))
+    train = gathering.subject
+    train_features = _features(gathering.survey)
     data_features = _features(case.survey)
 
     # The neighbours come from both sets. Each numbers its own groups of copies, so those of the data are made negative.

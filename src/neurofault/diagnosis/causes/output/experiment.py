@@ -27,8 +27,8 @@ def observe(case: Case) -> Outcome:
         return Found([_too_few_outputs(subject, objective.classes)])
     if anatomy.stray_softmax is not None and anatomy.stray_softmax not in anatomy.squashes:
         return Found([_stray_softmax(subject, rows)])
-    if _ends_in_relu(subject):
-        return _relu(subject, rows)
+    if _ends_in_relu(case):
+        return _relu(case, rows)
     if one_answer(subject):
         return NotTested("the model gives one answer, and nothing in its last step shows why")
     if not np.ptp(subject.y):
@@ -69,19 +69,21 @@ def _stray_softmax(subject: Subject, rows: np.ndarray) -> Finding:
     return _finding(summary, f"Without that softmax, {effect}.", effect, Cure(network=cured), advice)
 
 
-def _ends_in_relu(subject: Subject) -> bool:
+def _ends_in_relu(case: Case) -> bool:
     """No logit is negative, and some are exactly 0. That also shows a ReLU in front of a closing softmax."""
+    subject = case.subject
     scores = subject.evaluation.scores
     may_be_features = subject.network.model.classes is None and subject.task.count > 2 * (subject.y.max() + 1)
     if subject.task.width == 1 or may_be_features or (scores < 0).any():
         return False
-    logits = rebalance.logits_of(subject, subject.spread(np.arange(len(subject)), 32))
+    logits = case.gathering.logits(subject.spread(np.arange(len(subject)), 32))
     return bool((logits >= 0).all() and (logits == 0).any())
 
 
-def _relu(subject: Subject, rows: np.ndarray) -> Outcome:
+def _relu(case: Case, rows: np.ndarray) -> Outcome:
     """A ReLU does harm where all logits tie at 0, and where it has cut a class off from all gradients."""
-    logits = rebalance.logits_of(subject, rows).cpu().numpy()
+    subject = case.subject
+    logits = case.gathering.logits(rows).cpu().numpy()
     y = subject.y[rows]
     is_clipped = logits[np.arange(len(rows)), y] == 0
     clipped_share = np.bincount(y, is_clipped) / np.bincount(y).clip(1)

@@ -1,5 +1,7 @@
 """Proposes other options to feed the model with."""
 
+from functools import partial
+
 from neurofault.core import Cure, Need, Subject
 from neurofault.core.errors import listing
 from neurofault.core.options import Options
@@ -7,6 +9,7 @@ from neurofault.diagnosis.case import LEAST_PASSES, Case
 from neurofault.diagnosis.causes.preprocessing.pipeline import in_own_pipeline
 from neurofault.diagnosis.causes.preprocessing.search import best_options
 from neurofault.diagnosis.experiments import Complexity, Experiments, Proposal, Proposed, Turn, with_few_rows
+from neurofault.diagnosis.journal import OPTIONS, recalled
 from neurofault.diagnosis.outcome import TOO_COSTLY, NotFound
 from neurofault.diagnosis.variants import variant
 
@@ -27,10 +30,10 @@ def propose(case: Case) -> Proposed:
         return NotFound()
     if not case.affords(LEAST_PASSES):
         return TOO_COSTLY
-    options = best_options(case, any_order=False)
+    options = recalled(case, "options", OPTIONS, partial(best_options, case, any_order=False))
     if _classes_may_be_reordered(case, options):
         # With the classes in another order too, no option looks better until both are put right.
-        in_any_order = best_options(case, any_order=True)
+        in_any_order = recalled(case, "options-in-any-order", OPTIONS, partial(best_options, case, any_order=True))
         if in_any_order:
             return _proposal(case.subject, in_any_order, needs_partner=True)
     return _proposal(case.subject, options, needs_partner=False) if options else NotFound()

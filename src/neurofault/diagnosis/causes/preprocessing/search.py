@@ -7,11 +7,10 @@ from neurofault.core.modality import FeedingSample
 from neurofault.core.options import Options
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.causes.preprocessing.fitted_scaling import fitted_scaling
-from neurofault.diagnosis.causes.preprocessing.race import Race
+from neurofault.diagnosis.causes.preprocessing.race import Race, without_scale
 from neurofault.diagnosis.outcome import P_VALUE
 
 ROUNDS = 4  # each adds or takes back one option
-SCALE_OPTIONS = ("bounds", "mean", "std")
 MOST_ROWS_FOR_SCALE = 20_000
 ADDED_P_VALUE = 0.1  # of a scale's gain beside other options, on the rows that chose it
 
@@ -20,7 +19,7 @@ def best_options(case: Case, any_order: bool) -> Options:
     """Returns the best options that differ from the user's. With `any_order`, the order of the classes is ignored."""
     race = Race(case, any_order)
     options = _descend(race)
-    unscaled = {key: value for key, value in options.items() if key not in SCALE_OPTIONS}
+    unscaled = without_scale(options)
     if _scale_is_needless(race, unscaled, options):
         options = unscaled
     if "columns" in options and len(options) > 1 and not any_order:
@@ -55,7 +54,7 @@ def _sample(race: Race, subject: Subject) -> FeedingSample:
     case = race.case
     if not subject.modality.feeds_by_column:
         x = race.inputs(subject)
-        fitted_rows = max(min(case.passes // 100, 64), 8)
+        fitted_rows = case.subject.network.fitting(max(min(case.passes // 100, 64), 4))
         scaling = fitted_scaling(subject, x[:fitted_rows])
         return FeedingSample(x, fitted=[] if scaling is None else [scaling])
     # A column's scale is taken from all its rows, held out or not. That reads no label.
@@ -79,13 +78,7 @@ def _scale_is_needless(race: Race, unscaled: Options, options: Options) -> bool:
 
 def _p_value(race: Race, fewer: Options, options: Options) -> float:
     """Of the answers that the options put right beyond the `fewer`, on the rows that chose them."""
-    without = race.subject(fewer)
-    with_all = race.subject(options)
-    assert without is not None
-    assert with_all is not None
-    before = without.apart(race.rows).evaluation
-    after = with_all.apart(race.rows).evaluation
-    return Paired.of(race.case.subject, race.rows, before.passed, after.passed).p_value
+    return Paired.of(race.case.subject, race.rows, race.passed(fewer), race.passed(options)).p_value
 
 
 def _changes(subject: Subject, options: Options) -> Options:

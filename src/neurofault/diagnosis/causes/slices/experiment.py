@@ -51,7 +51,7 @@ def observe(case: Case) -> Outcome:
             break
         findings.append(_finding(subject, group, np.flatnonzero(free), judged=held, follows_others=bool(findings)))
         free[group.inside] = False
-    take_unchosen(outlying_groups(case.survey.traits, search.modality))
+    take_unchosen(outlying_groups(case.traits, search.modality))
 
     misoriented = orientation.finding(case, np.flatnonzero(free))
     if misoriented:

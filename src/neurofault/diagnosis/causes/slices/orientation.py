@@ -4,16 +4,21 @@ Any change puts some mistakes right by luck. So a correction is compared with a 
 mistakes that become surely right count.
 """
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
+from torch import Tensor
 
 from neurofault.core import Examples, Finding, Need, Paired, Subject, cut, margin
 from neurofault.core.modality import Misorientation
+from neurofault.core.progress import track
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.causes.slices.mistakes import SMALLEST_SHARE
 from neurofault.diagnosis.outcome import P_VALUE
 
 SCREENED = 60  # mistakes, which show whether the others are worth trying
 SURE = 0.25  # an answer is sure if it is surer than this share of the model's right answers
+LEAST_FIXED = 9  # mistakes. With fewer, the test could not pass.
 LEAST_SHARE = 0.1  # of the mistakes, that the corrections must put right beyond the control
 
 
@@ -24,15 +29,14 @@ def finding(case: Case, rows: np.ndarray) -> Finding | None:
     mistakes = np.random.default_rng(subject.seed).permutation(rows[~passed[rows]])
     if not misorientation or not subject.network.offers(Need.LONE_ROWS) or not passed.any():
         return None
-    if len(mistakes) < max(SMALLEST_SHARE * len(rows), 1) or not case.affords(3 * SCREENED):
+    if len(mistakes) < max(SMALLEST_SHARE * len(rows), LEAST_FIXED) or not case.affords(3 * SCREENED):
         return None
 
     sure = float(np.quantile(subject.evaluation.margin[passed], 1 - SURE))
-    screen = _margins(subject, misorientation, mistakes[:SCREENED]) < sure
-    if _lead(screen).max() < LEAST_SHARE / 2:
+    if not _is_promising(subject, misorientation, mistakes[: min(SCREENED, case.passes // 16)], sure):
         return None
     mistakes = case.sample(mistakes, case.passes / 3)
-    margins = _margins(subject, misorientation, mistakes)
+    margins = _margins(subject, [misorientation.control, *misorientation.corrections], mistakes)
     control, *corrected = margins < sure
     effects = [Paired.of(subject, mistakes, control, fixed) for fixed in corrected]
     working = [number for number, effect in enumerate(effects) if effect.gain >= LEAST_SHARE / 2]
@@ -67,17 +71,20 @@ def _is_one_class(subject: Subject, effect: Paired) -> bool:
     return bool(others.any()) and effect[others].gain < LEAST_SHARE / 2
 
 
-def _lead(is_sure: np.ndarray) -> np.ndarray:
-    """How much more each correction puts right than the control does."""
-    return is_sure[1:].mean(1) - is_sure[0].mean()
+def _is_promising(subject: Subject, misorientation: Misorientation, rows: np.ndarray, sure: float) -> bool:
+    """Whether a correction puts more of the rows right than the control, which is run only if any does so."""
+    fixed = (_margins(subject, misorientation.corrections, rows) < sure).mean(1).max()
+    if fixed < LEAST_SHARE / 2:
+        return False
+    return fixed - (_margins(subject, [misorientation.control], rows) < sure).mean() >= LEAST_SHARE / 2
 
 
-def _margins(subject: Subject, misorientation: Misorientation, rows: np.ndarray) -> np.ndarray:
-    """(1 + corrections, rows): the margins after the control, and after each correction."""
+def _margins(subject: Subject, changes: Sequence[Callable[[Tensor], Tensor]], rows: np.ndarray) -> np.ndarray:
+    """(changes, rows): the margins after each change."""
     network = subject.network
     parts = []
-    for shard in cut(rows, network, 3):
+    for shard in track(cut(rows, network, 3), "turning the mistakes"):
         x, y = subject.tensors(shard)
-        changed = [change(x) for change in (misorientation.control, *misorientation.corrections)]
+        changed = [change(x) for change in changes]
         parts.append([margin(*network.task.scores(network.logits(inputs), y)).cpu().numpy() for inputs in changed])
     return np.concatenate(parts, 1)

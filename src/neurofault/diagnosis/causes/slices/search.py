@@ -90,7 +90,7 @@ class SliceSearch:
 def _columns(case: Case) -> dict[str, np.ndarray]:
     """Returns what rules can be made of: a number for each row, by name."""
     subject = case.subject
-    descriptors = subject.modality.descriptors(subject, case.survey.traits)
+    descriptors = subject.modality.descriptors(subject, case.traits)
     columns = dict(descriptors.traits)
     if descriptors.cells:
         # Of many cells, those are kept that correlate the most with mistakes.

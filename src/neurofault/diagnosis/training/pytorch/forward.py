@@ -54,7 +54,7 @@ class Sighting:
 
 def sample_of(weight: Tensor) -> Tensor:
     """Numbers that change with any of the weights."""
-    return weight.detach().flatten(1).double().sum(1).cpu()
+    return weight.detach().flatten(1).cpu().double().sum(1)
 
 
 class Forward:

@@ -164,7 +164,7 @@ def _seed_all(seed: int) -> None:
 
 
 def _checksum(module: nn.Module) -> float:
-    return sum(float(weight.detach().double().nan_to_num(1, 1, 1).abs().sum()) for weight in module.parameters())
+    return sum(float(weight.detach().cpu().double().nan_to_num(1, 1, 1).abs().sum()) for weight in module.parameters())
 
 
 @torch.no_grad()

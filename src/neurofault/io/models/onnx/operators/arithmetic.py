@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from neurofault.core.devices import precise
 from neurofault.io.models.onnx.operators.values import Numbers, Operator, UnsupportedError, numbers, on_one_device
 
 
@@ -98,7 +99,7 @@ def _widened(x: Tensor) -> Tensor:
     """Converts to a type that has fractions, and in which a long sum does not overflow."""
     if x.is_floating_point():
         return x.to(torch.promote_types(x.dtype, torch.float32))
-    return x.double()
+    return precise(x)
 
 
 def _product(x: Tensor, dim: list[int], keepdim: bool) -> Tensor:
