@@ -34,7 +34,7 @@ NAMES = (
     "speed",
     "shortcuts",
     "scale",
-    "large",
+    "wait",
     "classes",
 )
 HEADER = ["figure", "ours", "beside"]

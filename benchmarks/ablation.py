@@ -8,7 +8,7 @@ the ranking is the order in which the signs supply their candidates, and no neur
 import functools
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from unittest.mock import patch
 
 import numpy as np
@@ -23,20 +23,21 @@ from neurofault.diagnosis.planted import SINGLE, Fault
 
 NETWORKS = ("MNIST_1", "MNIST_3", "LeNet-5")
 STARTS = edits.Edit.starts
+IN_TURN = screen.in_turn
 CHANGES = {
-    "nothing changed": patch.dict(screen.INTERVALS),
-    "all signs take equal turns": patch.dict(screen.INTERVALS, dict.fromkeys(screen.INTERVALS, 1)),
-    **{
-        f"`{sign}` supplies only its best neuron": patch.dict(screen.INTERVALS, {sign: 10**6})
-        for sign in screen.INTERVALS
-    },
+    "nothing changed": nullcontext(),
+    "no signs from the weights' gradients": patch.object(screen, "in_turn", lambda ranks: IN_TURN(by_gates(ranks))),
     "no discount for a neuron that looks usual": patch.object(refit, "DISCOUNT", 0),
     "no whitening": patch.object(edits, "WIDEST", 0),
     "no rescaled starting points": patch.object(edits.Edit, "starts", lambda edit: STARTS(edit)[:1]),
-    "a quarter of the effort": patch.dict(screen.INTERVALS),
+    "a quarter of the effort": nullcontext(),
 }
 EFFORTS = {"a quarter of the effort": 0.25}
 SCREEN = "no refits: the signs alone"
+
+
+def by_gates(ranks: dict) -> dict:
+    return {sign: places for sign, places in ranks.items() if sign not in ("coherence", "misalignment")}
 
 
 @functools.cache

@@ -27,7 +27,7 @@ from benchmarks.setups import sound
 from neurofault.diagnosis.case import MOST_PASSES, Case
 from neurofault.diagnosis.causes.labels import estimates
 from neurofault.diagnosis.examination import with_train
-from neurofault.diagnosis.survey import Survey
+from neurofault.diagnosis.survey import Gathering
 from neurofault.io.fitting.attach import attach
 
 SCORES = ("self_confidence", "normalized_margin", "confidence_weighted_entropy")
@@ -68,13 +68,15 @@ def scored(trial: Trial) -> dict:
 
     with attach(trial.model, trial.data) as subject:
         rows, train = np.arange(len(subject)), trial.train and with_train(subject, trial.train)[0]
-        case = Case(subject, rows[::2], rows[1::2], MOST_PASSES, None, train)
+        gathering = Gathering.of(subject)
+        case = Case(gathering.subject, gathering, rows[::2], rows[1::2], MOST_PASSES, None, train)
         judged = estimates.of_train(case) if train else estimates.of_data(case)
         own = judged.subject
         proof = estimates.finding_of(judged, "test", np.arange(len(own)))
         chances = [own.network.logits(own.tensors(np.arange(len(own)))[0]).double().softmax(1).numpy()]
         if train:
-            probe, points = LogisticRegression(C=0.01, max_iter=500), scale(Survey.of(own).embedding.astype(float))
+            probe = LogisticRegression(C=0.01, max_iter=500)
+            points = scale(Gathering.of(own).survey.embedding.astype(float))
             chances.append(cross_val_predict(probe, points, own.y, method="predict_proba"))
 
     def precision(doubt: np.ndarray) -> float:

@@ -18,7 +18,7 @@ from scipy import ndimage, signal
 import neurofault as nf
 from benchmarks.figures import Figure, Table
 from benchmarks.setups import Sound, sound
-from neurofault.diagnosis.survey import Survey
+from neurofault.diagnosis.survey import traits_of
 from neurofault.io.fitting.attach import attach
 
 rng = np.random.default_rng
@@ -90,7 +90,7 @@ def scored(half: str, seeds: int = 2) -> Iterator[dict]:
             clean = subject.evaluation
         for name, data, inside in (case for seed in range(seeds) for case in planted(one, seed)):
             with attach(one.model, data) as subject:
-                traits, evaluation = Survey.of(subject).traits, subject.evaluation
+                traits, evaluation = traits_of(subject), subject.evaluation
             if clean.passed[inside].mean() - evaluation.passed[inside].mean() >= 0.1:
                 columns = np.stack(list(traits.values()), 1) if traits else data.x
                 yield {

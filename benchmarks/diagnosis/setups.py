@@ -75,7 +75,7 @@ class Setup:
         }
 
     def score(self, rows: Rows | None = None) -> float:
-        with opened(self.model(), self.as_data(rows or self.data), RunOptions(), may_be_broken=True) as run:
+        with opened(self.model(), self.as_data(rows or self.data), RunOptions(), to_examine=True) as run:
             return run.subject.score
 
     def inputs(self, x: np.ndarray) -> Tensor:
