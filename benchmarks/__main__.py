@@ -10,6 +10,8 @@ from benchmarks.figures import Figure, Table
 NAMES = (
     "causes",
     "training",
+    "region_causes",
+    "region_checks",
     "real_size",
     "labels",
     "slices",

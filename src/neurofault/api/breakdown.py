@@ -7,8 +7,10 @@ from typing import TypedDict
 import numpy as np
 
 from neurofault.core import Subject
+from neurofault.core.region_task import RegionTask
 from neurofault.core.result import Json
 
+LEAST_UNITS = 5  # of a class that is named
 MOST_NAMED = 6  # groups or labels in one sentence
 
 
@@ -19,6 +21,33 @@ class GroupScore(TypedDict):
     value: str
     rows: int
     accuracy: float
+
+
+class ClassScore(TypedDict):
+    """One class of a detector or a segmenter. Its units are its objects, or the masks that have it."""
+
+    name: str
+    units: int
+    found: float
+    score: float
+
+
+def class_scores(subject: Subject) -> tuple[ClassScore, ...]:
+    """The worst comes first."""
+    task = subject.task
+    if not isinstance(task, RegionTask):
+        return ()
+    units = subject.units
+    scores = task.class_scores(subject.evaluation, subject.y)
+    counts = np.bincount(units.label, minlength=len(scores))
+    found = np.bincount(units.label, units.passed, len(scores)) / counts.clip(1)
+    return tuple(
+        ClassScore(
+            name=task.classes.names[one], units=int(counts[one]), found=float(found[one]), score=float(scores[one])
+        )
+        for one in np.lexsort((-counts, scores))
+        if counts[one]
+    )
 
 
 def group_scores(subject: Subject) -> tuple[GroupScore, ...]:
@@ -52,7 +81,17 @@ def breakdown_lines(subject: Subject) -> list[str]:
     ]
     if labels:
         lines.append(f"Accuracy by label, the worst found first: {_first_few(labels)}.")
-    return lines
+    return lines + _by_class(subject)
+
+
+def _by_class(subject: Subject) -> list[str]:
+    """A class with few objects has a score of chance."""
+    scores = [score for score in class_scores(subject) if score["units"] >= LEAST_UNITS]
+    entries = [f"{score['name']} {score['score']:.1%} ({score['units']:,})" for score in scores]
+    if len(entries) < 2 or subject.near_chance:
+        return []
+    assert isinstance(subject.task, RegionTask)
+    return [f"The worst classes, with their numbers of {subject.task.unit_noun}: {_first_few(entries)}."]
 
 
 def _first_few(entries: Sequence[str]) -> str:

@@ -1,19 +1,16 @@
 """Turns what a user gives as a method into a row: a name from the table, a function, or `file.py:name`."""
 
-import runpy
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from neurofault.api.methods import GENERATORS, LOCALIZERS
-from neurofault.core.errors import InputError, reading
-from neurofault.core.limits import existing
+from neurofault.core.errors import InputError
 from neurofault.core.options import configure
 from neurofault.diagnosis.localizers.methods import LocalizerMethod
 from neurofault.diagnosis.localizers.own import Localizer, OwnLocalizer
 from neurofault.io.models.load import as_model
-from neurofault.io.models.python_file import importing_from
+from neurofault.io.models.python_file import function_named
 from neurofault.papers.methods import DeepXplore
 from neurofault.search.judge import Generator
 from neurofault.search.methods import GeneratorMethod
@@ -49,9 +46,7 @@ def _own_function(given: Any, table: Mapping[str, Any], options: Mapping[str, An
     """Returns the user's function, and the name under which results show it."""
     if isinstance(given, str):
         name = given
-        file, _, attribute = given.rpartition(":")
-        with reading(existing(Path(file)), "Python"), importing_from(Path(file).parent):
-            function = runpy.run_path(file).get(attribute)
+        function = function_named(given, "your own method")
     else:
         name = getattr(given, "__name__", type(given).__name__)
         function = given

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from neurofault.api.advice import Advice, step_of
+from neurofault.api.breakdown import LEAST_UNITS, class_scores
 from neurofault.api.generate import Suite, suite_of
 from neurofault.api.run import DataLike, File, ModelLike, RunOptions, open_data, opened
 from neurofault.api.run_files import RunFiles, Work, predictions, run_files
 from neurofault.core import Command, DataSource, Model, Need, Step, Subject
-from neurofault.core.errors import InputError, listing
+from neurofault.core.errors import InputError, capitalised, listing
 from neurofault.core.options import OF_TARGETS, at_least, share
 from neurofault.core.result import Json, Result, Summary
 from neurofault.diagnosis.differences.answers import AnswerGaps, answer_gaps
@@ -31,11 +32,15 @@ from neurofault.search.record import SearchRecord
 
 # `replay` needs these too.
 FEEDING_OPTIONS = ("bounds", "mean", "std", "tolerance", "channels", "transpose", "invert", *OF_TARGETS)
+NOTED_FALL = 0.05  # in the score of one class
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Diff(Result):
     """`disagree` is the share of rows for which the two give another class, set of labels or value.
+
+    For detectors it is a share of the objects, and for segmenters of the pixels. `class_scores` is then as for
+    `diagnose`, with the other model's `against_found` and `against_score`.
 
     `layers` are those to blame, the worst first. Each has `layer`, `against_layer`, `share`, `cause` and `evidence`.
     `generate` has the inputs that were found to be right in the first model and wrong in the other.
@@ -44,6 +49,7 @@ class Diff(Result):
     against_accuracy: float
     disagree: float
     layers: list[Json]
+    class_scores: list[Json]
     nodes_to_exclude: list[str]
     generate: Suite
     passed: bool
@@ -57,6 +63,7 @@ class Diff(Result):
             "against_accuracy": self.against_accuracy,
             "disagree": self.disagree,
             "layers": self.layers,
+            "class_scores": self.class_scores,
             "nodes_to_exclude": self.nodes_to_exclude,
             "passed": self.passed,
             "verdict": self.verdict,
@@ -119,7 +126,9 @@ def diff(
         exact = partial(without_overflow, attach=attached, notes=subject.notes)
         result = run.stamp(_compared(first, second, suite, max_disagree, exact))
         if run.out:
-            advice = Advice(_headline(result), _next_step(other, run.out.path))
+            advice = Advice(
+                _headline(result, getattr(subject.task, "compared", "inputs")), _next_step(other, run.out.path)
+            )
             run.out.write(result.to_dict(), _files(subject, other, found, advice))
         return result
 
@@ -152,16 +161,21 @@ def _evaluate(version: Version) -> None:
 def _compared(first: Version, second: Version, suite: Suite, most_disagree: float | None, exact: Exact) -> Diff:
     answers = answer_gaps(first, second)
     verdict = [_about_answers(first, second, answers), *_about_missing_classes(first.subject)]
+    by_class = _class_changes(first.subject, second.subject)
+    verdict += _about_classes(by_class, first.subject.task.metric)
     verdict += swapped_inputs(first, second, answers)
     layers = compare_layers(first, second, answers, exact)
     verdict += layers.sentences
     verdict.append(_about_search(suite, second))
-    conditions = [] if most_disagree is None else [max_disagree(answers.differ, most_disagree)]
+    conditions = (
+        [] if most_disagree is None else [max_disagree(answers.changed, answers.total, answers.noun, most_disagree)]
+    )
     verdict += [str(condition) for condition in conditions]
     return Diff(
         against_accuracy=second.subject.score,
-        disagree=float(answers.differ.mean()),
+        disagree=answers.share,
         layers=[_blamed_entry(layer) for layer in layers.blamed],
+        class_scores=by_class,
         nodes_to_exclude=layers.nodes_to_exclude,
         generate=suite,
         passed=all(condition.passed for condition in conditions),
@@ -193,12 +207,31 @@ def _profile_entry(layer: LayerShare) -> Json:
 
 
 def _about_answers(first: Version, second: Version, answers: AnswerGaps) -> str:
-    differ = answers.differ
+    rows = len(answers.differ)
+    them = f"the {answers.total:,} {answers.noun}" if first.subject.network.offers(Need.REGIONS) else "them"
     return (
-        f"On {len(differ):,} inputs, {first.subject.task.metric} is {first.subject.score:.2%} for {first.name} and "
-        f"{second.subject.score:.2%} for {second.name}. They answer {differ.sum():,} of them differently "
-        f"({differ.mean():.2%})."
+        f"On {rows:,} inputs, {first.subject.task.metric} is {first.subject.score:.2%} for {first.name} and "
+        f"{second.subject.score:.2%} for {second.name}. They answer {answers.changed:,} of {them} differently "
+        f"({answers.share:.2%})."
     )
+
+
+def _class_changes(first: Subject, second: Subject) -> list[Json]:
+    """For boxes and masks. The class that has lost the most comes first."""
+    others = {score["name"]: score for score in class_scores(second)}
+    changes = [
+        {**score, "against_found": others[score["name"]]["found"], "against_score": others[score["name"]]["score"]}
+        for score in class_scores(first)
+    ]
+    return sorted(changes, key=lambda one: (one["against_score"] - one["score"]) * one["units"])
+
+
+def _about_classes(changes: list[Json], metric: str) -> list[str]:
+    fallen = [
+        one for one in changes if one["score"] - one["against_score"] >= NOTED_FALL and one["units"] >= LEAST_UNITS
+    ]
+    entries = [f"{one['name']} (from {one['score']:.1%} to {one['against_score']:.1%})" for one in fallen]
+    return [f"{capitalised(metric)} falls most for {listing(entries, 3)}."] if entries else []
 
 
 def _about_missing_classes(subject: Subject) -> list[str]:
@@ -222,8 +255,8 @@ def _about_search(suite: Suite, second: Version) -> str:
     )
 
 
-def _headline(result: Diff) -> str:
-    headline = f"The two models answer {result.disagree:.1%} of the inputs differently"
+def _headline(result: Diff, noun: str) -> str:
+    headline = f"The two models answer {result.disagree:.1%} of the {noun} differently"
     if result.layers and result.layers[0]["share"] > 0.5:
         headline += f", mostly because of {result.layers[0]['layer']}"
     return headline

@@ -49,7 +49,7 @@ def examine(
 
     gathering = Gathering.of(run.subject, localizer.activity_threshold)
     run.subject = subject = gathering.subject
-    run.tell(subject.task.summary(subject.evaluation))
+    run.tell(subject.task.summary(subject.evaluation, subject.y))
     subject.notes.extend(parity.notes(subject))
     if subject.network.anatomy.layers and not isinstance(localizer, Refit):
         started = time.perf_counter()

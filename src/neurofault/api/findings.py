@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from neurofault.api.advice import Advice
-from neurofault.api.breakdown import GroupScore, group_scores, label_scores
-from neurofault.core import Finding, Subject
+from neurofault.api.breakdown import ClassScore, GroupScore, class_scores, group_scores, label_scores
+from neurofault.core import Finding, Need, Subject
 from neurofault.core.errors import InputError
 from neurofault.core.options import names_in
 from neurofault.core.result import Json, Result, Summary
@@ -26,6 +26,7 @@ class Findings(Result):
     `tested` lists the causes that were looked for, and `not_tested` gives the reason for each that was not.
     `groups` has the `column`, `value`, `rows` and `accuracy` of each of the data's groups, the worst of a column first.
     `labels` has, for a multi-label model, each `label` with its `rows`, `accuracy`, `precision`, `recall` and `f1`.
+    `class_scores` has, for boxes and masks, each class's `name`, `units`, share `found` and `score`.
     `unexplained` says that the model stays far below what it should reach, even with the cures of its findings.
     `symptoms` are things that were seen, whose cause was not shown. `headroom` is what would improve a healthy model.
     `calibration` has a classifier's `ece`, and the `temperature` that would lower it most.
@@ -41,6 +42,7 @@ class Findings(Result):
     calibration: Mapping[str, float] | None
     groups: tuple[GroupScore, ...]
     labels: tuple[Json, ...]
+    class_scores: tuple[ClassScore, ...]
     verdict: tuple[str, ...]
     _advice: Advice = field(repr=False)
 
@@ -62,6 +64,7 @@ class Findings(Result):
             "calibration": self.calibration,
             "groups": self.groups,
             "labels": self.labels,
+            "class_scores": self.class_scores,
             "verdict": self.verdict,
             "next_command": self.next_command,
         }
@@ -88,6 +91,7 @@ def common_fields(subject: Subject, examination: Examination) -> Json:
         "calibration": {"ece": calibration.ece, "temperature": calibration.temperature} if calibration else None,
         "groups": group_scores(subject),
         "labels": label_scores(subject),
+        "class_scores": class_scores(subject),
     }
 
 
@@ -124,6 +128,8 @@ def fit_of(fit: str | Fit | None, subject: Subject) -> Named | Fit | None:
     if fit is None:
         return None
     model = subject.network.model
+    if subject.network.offers(Need.REGIONS):
+        raise InputError(f"--fit cannot test the training of a model for {subject.task.name}. Leave it out.")
     if isinstance(model.module, Wrapped):
         raise InputError("A Keras model brings its own loss and optimizer. Leave out --fit, and give --train.")
     if isinstance(model.module, Foreign) or model.source.format in EXPORTS:

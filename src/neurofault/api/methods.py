@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from neurofault.core import Need
 from neurofault.core.options import option
 from neurofault.diagnosis.localizers.methods import LocalizerMethod, Refit
 from neurofault.diagnosis.repairs.methods import (
@@ -67,10 +68,13 @@ class Neurons(RepairMethod):
     top: int = option(16, "the most neurons to change", least=1)
     localizer: str = option("refit", "supplies the ranking", choices=tuple(LOCALIZERS))
     ranking: Any = None  # a Ranking, or (layer, index) pairs, in place of the localizer's
+    requires = (Need.LONE_ROWS,)
 
     def repair(self, request: Request) -> Patch:
-        from neurofault.diagnosis.repairs import neurons
+        from neurofault.diagnosis.repairs import neurons, rescale
 
+        if request.subject.network.offers(Need.REGIONS):
+            return rescale.repair(request)
         ranking = self.ranking
         if ranking is None and self.localizer != "refit":
             ranking = LOCALIZERS[self.localizer]().rank(request.subject, request.focus, self.top)

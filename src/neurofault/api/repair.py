@@ -240,9 +240,15 @@ def _require_weights(model: Model) -> None:
 
 def _result_of(assessment: Assessment, held: Subject) -> Repair:
     shares: Json = {name: ratio(*count) for name, count in assessment.counts.items()}
+    intervals = {name: interval(*count) for name, count in assessment.counts.items()}
+    if assessment.scores:  # the interval is that of their difference
+        scores = {"before": assessment.scores.before, "after": assessment.scores.after}
+        margin = 1.96 * assessment.scores.error
+        shares |= scores
+        intervals |= {name: (max(score - margin, 0), min(score + margin, 1)) for name, score in scores.items()}
     return Repair(
         **shares,
-        intervals={name: interval(*count) for name, count in assessment.counts.items()},
+        intervals=intervals,
         held_out=assessment.held_out,
         neurons=_changed_neurons(held, assessment.patch.neurons),
         improved=assessment.improved,

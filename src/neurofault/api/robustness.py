@@ -174,7 +174,7 @@ def robustness(
 
 def _require_measurable(network: Network, metrics: list[str]) -> None:
     network.require_numbers("`robustness`")
-    network.require(Need.LONE_ROWS, "`robustness`", "Use `diagnose` or `check`.")
+    network.require(Need.ONE_ANSWER, "`robustness`", "Use `diagnose` or `check`.")
     if metrics != ["everyday"]:
         advice = "Use `generate`, which gives the share of seeds that small changes break."
         network.require(Need.CLASS_SCORES, "An attack, or CLEVER,", advice)

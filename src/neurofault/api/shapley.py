@@ -35,7 +35,7 @@ def shapley(
         subject = run.subject
         network = subject.network
         network.require_numbers("`shapley`")
-        network.require(Need.LONE_ROWS, "`shapley`", "Use `diagnose` or `check`.")
+        network.require(Need.ONE_ANSWER, "`shapley`", "Use `diagnose` or `check`.")
         rows = getattr(perturbed, "source", np.arange(len(subject)))
         stored = _stored(subject, perturbed, rows)
         run.begin({"estimator": resolve(network, estimator), "samples": samples})

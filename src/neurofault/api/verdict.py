@@ -14,7 +14,7 @@ NOTED_MISCALIBRATION = 0.1  # between how sure a model is and how often it is ri
 
 def verdict(subject: Subject, examination: Examination, background: Background) -> list[str]:
     """The score comes first. If the loss is unexplained, that comes second."""
-    lines = [subject.task.summary(subject.evaluation)]
+    lines = [subject.task.summary(subject.evaluation, subject.y)]
     if examination.shortfall:
         lines.append(_unexplained(subject, examination, background))
     lines += [f"Symptom: {symptom}" for symptom in examination.symptoms]

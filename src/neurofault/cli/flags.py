@@ -11,19 +11,21 @@ from typing import Any, NoReturn, get_type_hints
 
 from neurofault.core.errors import InputError
 from neurofault.core.escapes import split_names, unescaped_name
-from neurofault.core.options import POOLINGS, Method, flag
+from neurofault.core.options import BOX_ORDERS, POOLINGS, SHARES, Method, flag
 from neurofault.tasks.choice import TASKS
 
 Parser = argparse.ArgumentParser
 Arguments = dict[str, Any]  # the flags that were given, as the keywords of a function
 DATA_OPTIONS = (
     "split", "limit", "labels", "label", "sheet", "encoding", "freeze", "drop", "size", "sample_rate", "seconds",
-    "crop", "resize", "kind", "max_value", "group", "text", "inputs",
+    "crop", "resize", "kind", "max_value", "group", "text", "inputs", "masks", "pad", "box_format", "ignore",
+    "smoothed_masks",
 )  # fmt: skip
 MODEL_OPTIONS = (
     "weights", "weights_key", "trust", "bounds", "mean", "std", "classes", "output", "tolerance", "input_shape",
     "channels", "transpose", "invert", "columns", "transformer", "multi_label", "task", "pooling", "tokenizer",
-    "swap_inputs", "target_mean", "target_std", "target_transform",
+    "swap_inputs", "target_mean", "target_std", "target_transform", "decode", "score_threshold", "nms",
+    "output_boxes", "output_frame",
 )  # fmt: skip
 
 
@@ -120,6 +122,16 @@ def model(parser: Parser) -> None:
     group.add_argument("--multi-label", action="store_true", help="each output is a label of its own (by the labels)")
     group.add_argument("--task", help=f"{', '.join(reversed(TASKS))} (as the model and the labels show)")
     group.add_argument("--pooling", metavar="HOW", help=f"makes one embedding of a row's tokens: {', '.join(POOLINGS)}")
+    group = parser.add_argument_group("a detector")
+    group.add_argument(
+        "--decode", metavar="FILE.py:NAME", help="a function that reads boxes and scores from its outputs"
+    )
+    group.add_argument("--score-threshold", type=number, metavar="SCORE", help="drop boxes with a lower score (0.01)")
+    group.add_argument("--nms", type=number, metavar="IOU", help="drop boxes that overlap a better one by more (0.65)")
+    group.add_argument(
+        "--output-boxes", metavar="FORMAT", help="how it writes boxes, as for --box-format (by its head)"
+    )
+    group.add_argument("--output-frame", metavar="HOW:SIDE", help="a resizing that it does not undo, as letterbox:640")
 
 
 def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
@@ -154,7 +166,12 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     group.add_argument("--size", type=size, metavar="HxW", help="of decoded images (the model's)")
     group.add_argument("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the model's, or the files')")
     group.add_argument("--seconds", type=number, help="of decoded audio (the model's, or 1)")
-    group.add_argument("--resize", metavar="HOW", help="crop keeps the aspect ratio of images, squeeze does not (crop)")
+    group.add_argument(
+        "--resize",
+        metavar="HOW",
+        help="crop keeps the aspect ratio of images, squeeze does not (crop); for boxes and masks: letterbox, "
+        "letterbox-middle or squeeze",
+    )
     group.add_argument("--crop", type=number, metavar="SHARE", help="of a resized image's sides that is kept (1)")
     group.add_argument("--kind", help="of the inputs: image, audio, table or array (guessed from their shape)")
     group.add_argument(
@@ -163,6 +180,16 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
         metavar="N",
         help="the stored whole number for the top of the bounds; 0 scales nothing (255 for pixels)",
     )
+    group = parser.add_argument_group("boxes and masks")
+    group.add_argument("--masks", metavar="FOLDER", help="of PNG files that have the names of the images")
+    group.add_argument("--ignore", type=listed(int), metavar="VALUES", help="of masks, that are not judged (255)")
+    group.add_argument("--smoothed-masks", action="store_true", help="they were resized with interpolation")
+    group.add_argument(
+        "--box-format",
+        metavar="FORMAT",
+        help=f"of the labels: {', '.join(BOX_ORDERS)}, in pixels or with {SHARES} after it (that of the file's format)",
+    )
+    group.add_argument("--pad", type=int, metavar="GREY", help="around a letterboxed image, from 0 to 255 (114)")
 
 
 def out(

@@ -10,7 +10,7 @@ from neurofault.core.errors import InputError
 from neurofault.core.options import as_typed
 from neurofault.io.data.suites import load_suite
 
-OF_DATA_ALONE = ("split", "limit", "labels")  # no other data set is read with these
+OF_DATA_ALONE = ("split", "limit", "labels", "masks")  # no other data set is read with these
 
 
 def load(command: str, arguments: Arguments) -> tuple[nf.Model, nf.Data | None]:

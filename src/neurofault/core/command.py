@@ -10,6 +10,8 @@ from neurofault.core.model import Model
 from neurofault.core.options import OF_DATA, Options, as_typed, flag
 from neurofault.core.sources import DataSource
 
+WITHOUT_LITERAL = ("tokenizer", "transformer", "decode")
+
 
 class Variable(str):
     """An object that has no literal. In a call, it stands as the name of the user's variable."""
@@ -81,7 +83,7 @@ def _options_of(model: Model) -> Options:
         value = getattr(model, item.name)
         if not (item.kw_only and item.repr) or value is None:
             continue
-        literal = Variable(item.name) if item.name in ("tokenizer", "transformer") else np.asarray(value).tolist()
+        literal = Variable(item.name) if item.name in WITHOUT_LITERAL else np.asarray(value).tolist()
         if literal != item.default:
             options[item.name] = literal
     return options

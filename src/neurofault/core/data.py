@@ -22,6 +22,7 @@ from neurofault.core.sources import DataSource
 from neurofault.core.strings import compact
 
 if TYPE_CHECKING:
+    from neurofault.core.annotations import Annotations
     from neurofault.core.model import Model
     from neurofault.core.normalisation import Normalisation
 
@@ -98,6 +99,7 @@ class Data:
     inputs: Mapping[str, np.ndarray | Files | None] = {}
     # These describe the labels.
     multi_label = False
+    annotations: Annotations | None = None  # boxes or masks. `y` then has only a checksum of each row's.
     spellings: Mapping[float, str] = {}  # how a table's text wrote the labels that were read as numbers
     all_labels: np.ndarray | None = None  # after --limit: how labels are counted is still decided on all rows
     # These describe the rows.

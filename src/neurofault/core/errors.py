@@ -64,6 +64,11 @@ def listing(names: Sequence[object], most: int = 5) -> str:
     return f"{text}, and more" if len(names) > most else text
 
 
+def capitalised(text: str) -> str:
+    """For the start of a sentence. Unlike `str.capitalize`, it leaves "AP" and "mean IoU" their capitals."""
+    return text[:1].upper() + text[1:]
+
+
 def counted(number: int, noun: str) -> str:
     """The subject and verb of a sentence: "1 row was", "2 rows were"."""
     return f"1 {noun} was" if number == 1 else f"{number:,} {noun}s were"

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from neurofault.core.errors import InputError, brief, choose
 from neurofault.core.guess import Guess
 from neurofault.core.imports import Imports
-from neurofault.core.options import OF_TARGETS, POOLINGS, TARGET_TRANSFORMS, at_least
+from neurofault.core.options import BOX_FORMATS, OF_TARGETS, POOLINGS, TARGET_TRANSFORMS, at_least, share
 from neurofault.core.sources import ModelSource, Preprocessor
 
 Weights = Mapping[str, Tensor]  # by the names of `named_parameters()` and `named_buffers()`
@@ -39,8 +39,13 @@ class Model:
     tokenizer: makes it a text model of transformers. `input_shape` may then give the most tokens of a row.
     swap_inputs: the names of two inputs of the module, each of which is to get what is meant for the other.
     multi_label: each output is a label of its own, which is given where its logit is above 0.
-    task: "classification", "multi-label", "regression" or "embedding", where the model and the data leave it open.
+    task: "classification", "multi-label", "regression", "embedding", "detection" or "segmentation", where that is open.
     pooling: "cls", "mean", "max" or "last" makes one embedding of the vectors that the module returns for its tokens.
+    decode: reads a detector's own head. It takes the list of a batch's outputs, and returns boxes and their scores.
+    score_threshold: a detector's boxes with a lower score are dropped.
+    nms: so are those whose IoU with a better box of their class is higher than this.
+    output_boxes: how a detector writes its boxes, such as "cxcywh-shares".
+    output_frame: for a detector that resizes images itself and does not undo that, how it does, as "letterbox:640".
     """
 
     module: nn.Module
@@ -65,6 +70,11 @@ class Model:
     multi_label: bool = False
     task: str | None = None
     pooling: str | None = None
+    decode: Callable[[list[Tensor]], tuple[Tensor, Tensor]] | None = None
+    score_threshold: float | None = None
+    nms: float | None = None
+    output_boxes: str | None = None
+    output_frame: str | None = None
     # The rest is set by `load_model`.
     source: ModelSource = field(default_factory=ModelSource, repr=False)
     preprocessor: Preprocessor = field(default_factory=Preprocessor, repr=False)
@@ -97,6 +107,10 @@ class Model:
             choose(dict.fromkeys(POOLINGS), self.pooling, "--pooling")
         if self.swap_inputs is not None and len(set(self.swap_inputs)) != 2:
             raise InputError("--swap-inputs takes the names of two inputs, as in attention_mask,token_type_ids.")
+        if self.output_boxes is not None:
+            choose(BOX_FORMATS, self.output_boxes, "--output-boxes")
+        share("score_threshold", self.score_threshold)
+        share("nms", self.nms)
         at_least("tolerance", self.tolerance, 0)
         for length in self.input_shape or ():
             at_least("input_shape", length, 1)

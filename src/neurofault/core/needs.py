@@ -15,6 +15,8 @@ class Need(Enum):
     THRESHOLDS = "labels that the model gives above a threshold"
     QUANTITIES = "answers that are numbers"
     LONE_ROWS = "answers that can be judged one row at a time"
+    ONE_ANSWER = "one vector of scores or numbers for each row"
+    REGIONS = "boxes or masks"
 
     # A modality offers these.
     NUMBERS = "inputs that are plain numbers"
@@ -23,4 +25,4 @@ class Need(Enum):
     WORDS = "text"
 
 
-OF_TASKS = frozenset({Need.CLASSES, Need.CLASS_SCORES, Need.THRESHOLDS, Need.QUANTITIES, Need.LONE_ROWS})
+OF_TASKS = frozenset(Need) - {Need.NUMBERS, Need.SIGNALS, Need.PICTURES, Need.WORDS}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -113,7 +113,8 @@ class Network(Reading):
     def portable(self) -> Reading:
         """What another process needs. It finds the layers again, since they are tied to this process's tensors."""
         model = replace(self.model, source=replace(self.model.source, write=None))
-        return Reading(model, self.space, self.preprocess, self.output, self.sample, self.device, self.task_type)
+        reading = Reading(*(getattr(self, item.name) for item in fields(Reading)))
+        return replace(reading, model=model)
 
     @cached_property
     def has_gradients(self) -> bool:

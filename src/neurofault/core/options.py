@@ -11,12 +11,30 @@ from neurofault.core.needs import Need
 
 Options = Mapping[str, Any]  # keywords of `load_model` and `load_data`, which are flags too
 # Among the options that a finding can change, these are the data's. The rest are the model's.
-OF_DATA = ("size", "crop", "resize", "sample_rate")
+OF_ANNOTATIONS = ("box_format", "ignore", "smoothed_masks")  # these say how boxes and masks are read
+OF_DATA = ("size", "crop", "resize", "pad", "sample_rate", *OF_ANNOTATIONS)
+OF_DECODING = ("score_threshold", "nms", "output_boxes", "output_frame")  # these turn a detector's outputs into boxes
+AFTER_MODEL = ("classes", *OF_ANNOTATIONS, *OF_DECODING)  # these change nothing that the model gets or gives
 # The value of each of these is one name, which is typed with escapes. A path has no escapes, so none is among them.
 OF_ONE_NAME = ("label", "sheet", "output", "weights_key", "only_class", "confusion")
 OF_TARGETS = ("target_mean", "target_std", "target_transform")  # these turn a regression's outputs into its answers
 TARGET_TRANSFORMS = ("log", "log1p")
 POOLINGS = ("cls", "mean", "max", "last")
+FRAMINGS = ("letterbox", "letterbox-middle", "squeeze")  # the ways to bring a whole image to another size
+SHARES = "-shares"
+BOX_ORDERS = {
+    "xyxy": "two corners",
+    "xywh": "a corner and a size",
+    "cxcywh": "a centre and a size",
+    "yxyx": "two corners with y before x",
+    "yxhw": "a corner and a size with y before x",
+    "cycxhw": "a centre and a size with y before x",
+}
+BOX_FORMATS = {
+    order + ending: f"{words}, in {unit}"
+    for ending, unit in (("", "pixels"), (SHARES, "shares of the image"))
+    for order, words in BOX_ORDERS.items()
+}
 
 
 def option(default: Any, help: str, *, least: float | None = None, choices: tuple[str, ...] = ()) -> Any:
@@ -66,7 +84,7 @@ class Method(Settings):
     needs: ClassVar[str]
     costs: ClassVar[str]
     choose_for: ClassVar[str]
-    requires: ClassVar[tuple[Need, ...]] = (Need.LONE_ROWS,)  # of the task and the modality
+    requires: ClassVar[tuple[Need, ...]] = (Need.LONE_ROWS, Need.ONE_ANSWER)  # of the task and the modality
 
     @property
     def name(self) -> str:

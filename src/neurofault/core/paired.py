@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurofault.core.statistics import design_effect, sign_test
+from neurofault.core.statistics import design_effect, mean_test, sign_test
 from neurofault.core.subject import Subject
 
 
@@ -81,3 +81,35 @@ class Paired:
 
     def __str__(self) -> str:
         return f"{self.metric} goes from {self.before:.1%} to {self.after:.1%} on {len(self):,} held-out rows"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairedScores(Paired):
+    """For a metric that is no share of the rows, such as AP. `row_gains` has what each row gains in credit."""
+
+    scores: tuple[float, float]
+    row_gains: np.ndarray
+
+    @property
+    def before(self) -> float:
+        return self.scores[0]
+
+    @property
+    def after(self) -> float:
+        return self.scores[1]
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+    @property
+    def _steps(self) -> np.ndarray:
+        return self.row_gains
+
+    @property
+    def p_value(self) -> float:
+        return mean_test(self.row_gains, self.design_effect)
+
+    @property
+    def error(self) -> float:
+        return float(self.row_gains.std() * math.sqrt(self.design_effect / len(self)))

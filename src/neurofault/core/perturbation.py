@@ -32,7 +32,14 @@ def per_row(values: Tensor, x: Tensor) -> Tensor:
 class Ball:
     """Every change that stays within the bounds, and within a distance of the seed in the norm linf or l2."""
 
-    def __init__(self, network: Network, stored: np.ndarray, distance: float, norm: str = "linf") -> None:
+    def __init__(
+        self,
+        network: Network,
+        stored: np.ndarray,
+        distance: float,
+        norm: str = "linf",
+        changeable: np.ndarray | None = None,
+    ) -> None:
         space = network.space
         self.space = space
         self.stored = stored
@@ -49,6 +56,8 @@ class Ball:
         self.whole = None if space.whole.all() else network.tensor(space.whole)
 
         movable = network.tensor((space.span > 0) & ~space.frozen) & ~self.x.isnan()
+        if changeable is not None:
+            movable = movable & network.tensor(changeable)
         below = (self.seeds.new_tensor(space.low) - self.seeds).float()
         above = (self.seeds.new_tensor(space.high) - self.seeds).float()
         self.room_down = (below / self.span).clamp(max=0).where(movable, 0)

@@ -35,6 +35,16 @@ class Feed(Protocol):
         """The rows of each pass, if they cannot all share one."""
 
 
+class Decoder(Protocol):
+    """Knows the outputs of a model that returns more than one vector for each row, such as boxes or masks."""
+
+    def packed(self, result: Any, x: Tensor, /) -> Tensor:
+        """(rows, width): all that matters of what the module returned for the preprocessed inputs `x`."""
+
+    def steady(self, packed: Tensor, /) -> Tensor:
+        """The part of that which rounding changes only a little, and by which two runs can be compared."""
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Takes a batch in the data's own layout, scaled to the bounds, to what the model gets."""
@@ -81,3 +91,4 @@ class Reading:
     sample: np.ndarray  # two stored inputs
     device: torch.device
     task_type: type[Task]
+    decoder: Decoder | None = None

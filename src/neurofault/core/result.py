@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from neurofault.core.errors import capitalised
 from neurofault.core.escapes import visible
 
 if TYPE_CHECKING:
@@ -117,4 +118,4 @@ def opening(result: Result, summary: Summary) -> list[str]:
         return [summary.opening] if summary.opening else []
     if math.isnan(result.score):
         return []
-    return [f"{result.metric.capitalize()} on the data: {result.score:.2%}."]
+    return [f"{capitalised(result.metric)} on the data: {result.score:.2%}."]

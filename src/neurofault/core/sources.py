@@ -30,6 +30,8 @@ class Preprocessor:
     resize: Callable[[np.ndarray], np.ndarray] | None = None
     blue_first: bool = False
     sample_rate: int | None = None
+    framing: str | None = None  # how a detector's or segmenter's images are brought to its size
+    bounds: tuple[float, float] | None = None  # the real numbers that 0 and 255 stand for, in a file that takes bytes
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from neurofault.core.batch import Arrays, Batch
 from neurofault.core.data import Data, checksums
-from neurofault.core.errors import InputError
+from neurofault.core.errors import InputError, capitalised
 from neurofault.core.evaluation import FIELDS, Answered, Evaluation, part_of
 from neurofault.core.groups import Groups
 from neurofault.core.modality import Modality
@@ -102,9 +102,9 @@ class Subject:
         return self.take(self.task.context(rows, len(self)))
 
     def seeds(self, count: int | None, only_class: int | None = None) -> np.ndarray:
-        """The first rows that the model gets right."""
+        """The first rows that a search can start from, which are those that the model gets right."""
         at_least("seeds", count, 1)
-        usable = self.evaluation.passed
+        usable = self.task.seeds(self.evaluation, self.y)
         if only_class is not None:
             usable = usable & (self.evaluation.label == only_class)
         return np.flatnonzero(usable)[:count]
@@ -156,10 +156,13 @@ class Subject:
     def units(self) -> Units:
         return self.task.units(self.evaluation, self.y)
 
-    @property
+    @cached_property
     def score(self) -> float:
         """The model's score in the task's metric."""
-        return self.task.score(self.units)
+        return self.task.score(self.evaluation, self.y)
+
+    def score_on(self, rows: np.ndarray) -> float:
+        return self.task.score(self.evaluate(rows), self.y[rows])
 
     @property
     def is_broken(self) -> bool:
@@ -182,7 +185,7 @@ class Subject:
         metric = self.task.metric
         doubts = []
         if self._chance is not None:
-            found = f"{metric.capitalize()} is {self.score:.1%}, near chance ({self._chance:.1%})."
+            found = f"{capitalised(metric)} is {self.score:.1%}, near chance ({self._chance:.1%})."
             advice = self.task.advice_near_chance(self) if with_advice else ""
             doubts.append(" ".join(filter(None, [found, advice, self.task.other_task(self)])))
         seen = self.trained_on.sum()

@@ -7,9 +7,9 @@ which one is right. Methods climb the outcomes' scores, and count a failure once
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from neurofault.core.data import Data
     from neurofault.core.model import Model
     from neurofault.core.paired import Paired
+    from neurofault.core.reading import Decoder, Reading
     from neurofault.core.subject import Subject
 
 NO_ANSWER = "not a number"
@@ -40,7 +41,7 @@ TEMPERATURES = np.geomspace(0.05, 50, 16)  # in standard deviations of the score
 
 @dataclass(frozen=True)
 class Units:
-    """What is scored: a row, or one label of a row. Every array has one entry per unit."""
+    """What is scored: a row, a label of a row, an object, or a class in a mask. Every array has one entry per unit."""
 
     row: np.ndarray
     label: np.ndarray  # its class, as a place among `Task.class_names`
@@ -48,6 +49,11 @@ class Units:
     passed: np.ndarray
     loss: np.ndarray
     margin: np.ndarray  # how far it is from being right, which is above 0 where it is wrong
+    credit: np.ndarray | None = None  # what it adds to the metric, from 0 to 1, where a unit can be partly right
+
+    def by_row(self, values: np.ndarray, rows: int) -> np.ndarray:
+        """The mean over each row's units, or 0 for a row that has none."""
+        return np.bincount(self.row, values, rows) / np.bincount(self.row, minlength=rows).clip(1)
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,7 @@ class Head:
     dtype: torch.dtype  # in which the module gives them
     hidden: bool  # another runtime computes them, so no activation can be seen or skipped
     lone_probability: bool  # its one output is a probability, which the runtime turns into a logit
+    decoder: Decoder | None = None
 
 
 @dataclass(frozen=True)
@@ -132,6 +139,15 @@ class Task(ABC):
         return False
 
     @classmethod
+    def require_labels(cls, data: Data) -> None:
+        """Refuses data whose labels are of another kind."""
+        if data.annotations is not None:
+            raise InputError(
+                f"The task is {cls.name}, and the data has labels for {data.annotations.task}. Give a model for that, "
+                "without --task, or data with one label for each image."
+            )
+
+    @classmethod
     def prepared(cls, model: Model) -> Model:
         """The model, with what this task needs of its options. It is called before the model first runs."""
         return model
@@ -150,8 +166,13 @@ class Task(ABC):
     @abstractmethod
     def of(cls, model: Model, head: Head) -> Task: ...
 
-    def with_options(self, model: Model) -> Task:
-        """The task of the same module, with other options."""
+    @classmethod
+    def decoder(cls, reading: Reading, data: Data, result: Any, x: Tensor) -> Decoder | None:
+        """For a task whose model returns more than one vector for each row. `result` is what it returned for `x`."""
+        return None
+
+    def with_options(self, reading: Reading, data: Data) -> Task:
+        """The task of the same module, with other options or for other data."""
         return self
 
     @abstractmethod
@@ -208,10 +229,13 @@ class Task(ABC):
         rows = np.arange(len(y))
         return Units(rows, self.row_classes(y), member, evaluation.passed, evaluation.loss, evaluation.margin)
 
-    def score(self, units: Units) -> float:
-        """The metric: here, the share of the rows whose units are all right."""
-        mistakes = np.bincount(units.row, ~units.passed)
-        return float((mistakes == 0).mean())
+    def score(self, evaluation: Evaluation, y: np.ndarray) -> float:
+        """The metric: here, the share of the rows that are right."""
+        return evaluation.accuracy
+
+    def row_scores(self, evaluation: Evaluation, y: np.ndarray) -> np.ndarray:
+        """What each row adds to the metric. Their spread says how sure the score is."""
+        return evaluation.passed
 
     def near_chance(self, evaluation: Evaluation, y: np.ndarray) -> float | None:
         """The score that chance would get, if the model does hardly better."""
@@ -227,6 +251,23 @@ class Task(ABC):
     def count(self) -> int:
         """The number of outcomes."""
         return self.width
+
+    @property
+    def output_size(self) -> int:
+        """The numbers that `outputs` and `scores` give for a row, at most."""
+        return max(self.width, self.count)
+
+    def seeds(self, evaluation: Evaluation, y: np.ndarray) -> np.ndarray:
+        """Marks the rows that a search can start from."""
+        return evaluation.passed
+
+    def aims(self, y: np.ndarray, run: Callable[[], Tensor]) -> np.ndarray:
+        """The targets that a search holds its seeds to. `run` gives the seeds' own outputs."""
+        return y
+
+    def changeable(self, y: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
+        """Marks the values of each input that a search may change, unless it may change all."""
+        return None
 
     @property
     def scale(self) -> float:
@@ -416,7 +457,7 @@ class Task(ABC):
 
     # Telling the user.
 
-    def summary(self, evaluation: Evaluation) -> str:
+    def summary(self, evaluation: Evaluation, y: np.ndarray) -> str:
         """The score, as the first sentence of a result."""
         rows = len(evaluation.label)
         wrong = int((~evaluation.passed).sum())

@@ -10,6 +10,7 @@ import numpy as np
 
 from neurofault.core import Arrays, Cure, Evaluation, Need, Paired, Subject, here, turns
 from neurofault.core.errors import InputError
+from neurofault.core.options import AFTER_MODEL
 from neurofault.diagnosis import probe, yardsticks
 from neurofault.diagnosis.drift import Drift, drift
 from neurofault.diagnosis.journal import Journal
@@ -17,11 +18,12 @@ from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.diagnosis.outcome import NotFound, NotTested
 from neurofault.diagnosis.survey import Gathering, Survey, traits_of
 from neurofault.diagnosis.variants import variant
-from neurofault.diagnosis.yardsticks import FAR, Yardstick
+from neurofault.diagnosis.yardsticks import FAR, Level, Yardstick
 
 LEAST_SIDE = 20  # rows
 LEAST_MISTAKES = 3  # with fewer, no cure could be told from luck
 HARMLESS = 0.003  # with a smaller share of mistakes, no fault can be doing harm that matters
+NEARLY_PERFECT = 0.98  # the same, for a score of boxes or masks
 LEAST_PASSES = 200  # inputs through the model, without which no cure can be both chosen and judged
 MOST_PASSES = 200_000
 TIGHT = 3000  # inputs through the model, below which cures are first tried on a few telling rows
@@ -77,7 +79,7 @@ class Case:
         if cure.offsets is not None:
             network = replace(network, offsets=cure.offsets)
         subject = replace(subject, network=network, given=None, runner=here)
-        if cure.shifts is not None or cure.options.keys() == {"classes"}:
+        if cure.shifts is not None or (cure.options and cure.options.keys() <= set(AFTER_MODEL)):
             gathering = self.gathering.rejudged(subject, cure.shifts)
         else:
             gathering = Gathering.of(subject)
@@ -95,7 +97,7 @@ class Case:
         # The training data may be stored as the data is, or as the model wants it, so both ways are tried.
         try:
             fed_alike = replace(case, train=Gathering.of(variant(train, cure.options)).subject)
-            return max(fed_alike, case, key=lambda candidate: candidate.on_train.accuracy)
+            return max(fed_alike, case, key=lambda candidate: candidate.train_level.score)
         except InputError:
             return case
 
@@ -148,7 +150,7 @@ class Case:
     @property
     def is_tight(self) -> bool:
         """Whether the budget is as small as that of `check` for a large model."""
-        return self.passes < TIGHT and self.subject.network.offers(Need.LONE_ROWS)
+        return self.passes < TIGHT and self.subject.network.offers(Need.ONE_ANSWER)
 
     @cached_property
     def telling_rows(self) -> np.ndarray:
@@ -179,6 +181,11 @@ class Case:
         assert self.train is not None
         return self.train.evaluate(self._train_rows)
 
+    @property
+    def train_level(self) -> Level:
+        assert self.train is not None
+        return Level.of(self.train.task, self.on_train, self.train.y[self._train_rows])
+
     def train_sample(self) -> Subject:
         """Returns the training rows of `on_train` as a subject, which need not be evaluated again."""
         assert self.train is not None
@@ -187,7 +194,9 @@ class Case:
     @cached_property
     def drift(self) -> Drift | None:
         """How the data differs from the training data, if it does and the model is clearly worse on it."""
-        if self.train is None or self.on_train.accuracy - self.passed.mean() < FAR:
+        if self.train is None or self.subject.network.offers(Need.REGIONS):
+            return None
+        if self.train_level.score - self.level.score < FAR:
             return None
         return drift(self.subject, self.both_sides, self.train, fed_apart=self.fed_anew)
 
@@ -198,9 +207,17 @@ class Case:
         """Which of the rows that have not been set aside are right."""
         return self.subject.evaluation.passed[self.both_sides]
 
+    @cached_property
+    def level(self) -> Level:
+        """The score on those rows."""
+        subject = self.subject
+        return Level.of(subject.task, subject.evaluation[self.both_sides], subject.y[self.both_sides])
+
     @property
     def nothing_to_gain(self) -> bool:
         """Whether so few rows are wrong that not even a perfect cure would count."""
+        if self.subject.network.offers(Need.REGIONS):  # an image that is right may still fit badly
+            return self.level.score > NEARLY_PERFECT
         return (~self.passed).sum() < max(LEAST_MISTAKES, HARMLESS * len(self.passed))
 
     @cached_property
@@ -216,9 +233,9 @@ class Case:
             return []
         known = [yardsticks.of_chance(self.subject)]
         if expected is not None:
-            known.append(yardsticks.of_expectation(self.passed, expected))
+            known.append(yardsticks.of_expectation(self.level, expected))
         if self.train is not None:
-            known.append(yardsticks.of_training(self.passed, self.on_train, same_kind=self.drift is None))
+            known.append(yardsticks.of_training(self.level, self.train_level, same_kind=self.drift is None))
         if self.probe is not None:
             known.append(yardsticks.of_probe(self.probe))
         return [yardstick for yardstick in known if yardstick]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -41,14 +42,21 @@ class Cause:
     shows_in_model: bool = False  # it lies in the training, and can be ruled out without running that
     needs_whole_runs: bool = False  # a training that is cut short cannot show it
     hidden_by: tuple[str, ...] = ()  # it cannot be tested beside a finding of one of these
+    for_regions: str | None = None  # the module in `causes.regions` that tests it in detectors and segmenters
 
-    @property
+    @cached_property
     def experiments(self) -> Experiments:
-        return import_module(f"neurofault.diagnosis.causes.{self.module}").EXPERIMENTS
+        usual = _experiments(self.module)
+        return usual.or_for_regions(_experiments(f"regions.{self.for_regions}")) if self.for_regions else usual
+
+
+def _experiments(module: str) -> Experiments:
+    return import_module(f"neurofault.diagnosis.causes.{module}").EXPERIMENTS
 
 
 SCORES = (Need.CLASS_SCORES,)
 ROWS = (Need.LONE_ROWS,)
+ONE_ANSWER = (Need.ONE_ANSWER,)
 
 # Causes are tested in this order. For the cures, it is the order in which they act on a row, from its label to its
 # output.
@@ -58,20 +66,37 @@ CAUSES = {
     "leakage": Cause("leakage", "leakage", Stage.FIRST, 12, needs_train=True, needs_no_weights=True, of_data=True),
     "output": Cause("faulty output", "output.experiment", Stage.FIRST, 1, needs=SCORES),
     "shortcut": Cause("shortcuts", "shortcut", Stage.FIRST, 5, needs=SCORES, of_data=True),
-    "class-order": Cause("class order", "class_order", Stage.CURE, 2, needs=SCORES, feeding=True),
-    "preprocessing": Cause("preprocessing", "preprocessing.experiment", Stage.CURE, 3, feeding=True),
+    "label-format": Cause(
+        "the labels' format", "regions.label_format", Stage.CURE, 2, only_for=Need.REGIONS, feeding=True
+    ),
+    "class-order": Cause(
+        "class order",
+        "class_order",
+        Stage.CURE,
+        2,
+        needs=(*SCORES, Need.REGIONS),
+        feeding=True,
+        for_regions="class_order",
+    ),
+    "preprocessing": Cause(
+        "preprocessing", "preprocessing.experiment", Stage.CURE, 3, feeding=True, for_regions="feeding"
+    ),
     "batch-norm": Cause("stale batch norm", "batch_norm", Stage.CURE, 6, "batch-norm"),
     "dead-neurons": Cause("dead neurons", "dead_neurons", Stage.CURE, 7, "revive", ROWS),
-    "neuron": Cause("a faulty neuron", "neuron", Stage.CURE, 9, "neurons", ROWS),
+    "neuron": Cause("a faulty neuron", "neuron", Stage.CURE, 9, "neurons", ROWS, for_regions="neuron"),
     "class-bias": Cause("class bias", "class_bias", Stage.CURE, 11, "rebalance", (*SCORES, Need.THRESHOLDS)),
     "target-scale": Cause(
         "the targets' scale", "target_scale.experiment", Stage.CURE, 3, only_for=Need.QUANTITIES, feeding=True
     ),
     "backdoor": Cause("a backdoor", "backdoor", Stage.LAST, 4, "unlearn", SCORES, hidden_by=("shortcut",)),
-    "slice": Cause("weak slices", "slices.experiment", Stage.LAST, 14, of_data=True, only_describes=True),
-    "labels": Cause("wrong labels", "labels.experiment", Stage.LAST, 13, needs=ROWS, of_data=True),
-    "overfit": Cause("overfitting", "overfit", Stage.LAST, 10, needs=ROWS, needs_train=True),
-    "shift": Cause("a shift in the data", "shift", Stage.REST, 10, needs=ROWS, needs_train=True, of_data=True),
+    "slice": Cause(
+        "weak slices", "slices.experiment", Stage.LAST, 14, of_data=True, only_describes=True, for_regions="slices"
+    ),
+    "labels": Cause(
+        "wrong labels", "labels.experiment", Stage.LAST, 13, needs=ROWS, of_data=True, for_regions="labels"
+    ),
+    "overfit": Cause("overfitting", "overfit", Stage.LAST, 10, needs=ONE_ANSWER, needs_train=True),
+    "shift": Cause("a shift in the data", "shift", Stage.REST, 10, needs=ONE_ANSWER, needs_train=True, of_data=True),
     "loss": Cause("the loss", "training.loss", Stage.TRAINING, 20),
     "batch-mixing": Cause("batch mixing", "training.batch_mixing", Stage.TRAINING, 21, shows_in_model=True),
     "training-loop": Cause("the training loop", "training.training_loop", Stage.TRAINING, 22),

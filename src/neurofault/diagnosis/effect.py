@@ -8,6 +8,7 @@ import numpy as np
 
 from neurofault.core import Evaluation, Paired, Subject, Units
 from neurofault.core.evaluation import FIELDS
+from neurofault.core.paired import PairedScores
 from neurofault.core.statistics import design_effect, mean_test
 
 # Of the two losses. The smooth one tells of the many units that a fault only brings nearer to being wrong. The sharp
@@ -60,6 +61,8 @@ class Effect:
         rows = without.rows
         before = without.units
         after = changed.units
+        if before.credit is not None:
+            return cls._of_credit(without, changed)
         sizes = np.bincount(before.row, minlength=len(rows))
 
         def by_row(values: np.ndarray) -> np.ndarray:
@@ -76,6 +79,18 @@ class Effect:
             sharp_losses=np.stack([by_row(scale_free_loss(units, SHARP)) for units in (before, after)]),
             recall=recall,
         )
+
+    @classmethod
+    def _of_credit(cls, without: Answers, changed: Answers) -> Effect:
+        """Where a unit can be partly right, what it lacks is both its mistake and its loss."""
+        subject = without.subject
+        rows = without.rows
+        both = (without, changed)
+        credit = np.stack([one.subject.task.row_scores(one.evaluation, one.subject.y[rows]) for one in both])
+        before, after = (one.subject.task.score(one.evaluation, one.subject.y[rows]) for one in both)
+        paired = Paired.of(subject, rows, without.evaluation.passed, changed.evaluation.passed)
+        answers = PairedScores(**vars(paired), scores=(before, after), row_gains=credit[1] - credit[0])
+        return cls(answers, 1 - credit, 1 - credit, 1 - credit, recall=None)
 
     @property
     def gain(self) -> float:
@@ -106,6 +121,8 @@ class Effect:
         """Whether enough answers are put right. A change that only makes the model surer does not matter."""
         if self.recall is not None:
             return len(self.recall) > 0 and self.recall.gain >= LEAST_RECALL_GAIN and self.gain > 0
+        if isinstance(self.answers, PairedScores):
+            return min(self.gain, self.answers.gain) >= _least(self.mistakes[0].mean()) and self.gain > 0
         is_more_than_a_few = self.gain * self.mistakes.shape[1] >= LEAST_ROWS_GAINED
         return self.lowers_loss and is_more_than_a_few and self.gain >= _least(self.mistakes[0].mean())
 

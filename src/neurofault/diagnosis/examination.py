@@ -136,7 +136,11 @@ def _investigation(
 ) -> Callable[[Case], Verdicts] | None:
     """One bug of a training can make up for another, so all are tried, whichever was asked for."""
     suspected = [name for name in TRAINING_CAUSES if name not in effort.left_out]
-    if with_a_suite(case.subject) or not any(name in causes for name in suspected):
+    if (
+        with_a_suite(case.subject)
+        or case.subject.network.offers(Need.REGIONS)
+        or not any(name in causes for name in suspected)
+    ):
         return None
     labels = background.train.y if background.train else None
     is_numeric = labels is not None and labels.dtype.kind in "biuf"
@@ -213,6 +217,8 @@ def obstacle(name: str, case: Case) -> str | None:
     if cause.only_for and not subject.network.offers(cause.only_for):
         return f"it needs {cause.only_for.value}"
     if cause.needs and not any(subject.network.offers(need) for need in cause.needs):
+        return subject.task.wording.obstacle
+    if cause.stage is Stage.TRAINING and subject.network.offers(Need.REGIONS):
         return subject.task.wording.obstacle
     if cause.needs_train and case.train is None:
         return "give the training data with --train"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurofault.core import Cure, Subject
+from neurofault.core import Cure, Need, Subject
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.outcome import NO_GRADIENTS, NotFound, NotTested, Outcome
 
@@ -102,3 +102,19 @@ class Experiments:
     cures: Mapping[Turn, Callable[[Case], Proposed]] = field(default_factory=dict)
     suspects: Callable[[Facts], Iterable[Suspect]] | None = None  # in the training
     depends_on_cures: bool = False  # it is observed again once the model has its cures
+
+    def or_for_regions(self, other: Experiments) -> Experiments:
+        """These, or the `other` for a model of boxes or masks. Both observe, or both propose in the same turns."""
+
+        def of(subject: Subject) -> Any:
+            return other if subject.network.offers(Need.REGIONS) else self
+
+        def proposing(turn: Turn) -> Callable[[Case], Proposed]:
+            return lambda case: of(case.subject).cures[turn](case)
+
+        return replace(
+            self,
+            obstacle=lambda subject: of(subject).obstacle(subject),
+            observe=(lambda case: of(case.subject).observe(case)) if self.observe else None,
+            cures={turn: proposing(turn) for turn in self.cures},
+        )

@@ -17,7 +17,7 @@ HALVINGS = 2  # of the rows, which gives four folds
 def can_probe(subject: Subject, rows: np.ndarray) -> bool:
     classes = len(np.unique(subject.classes[rows]))
     enough = min(len(rows), MOST_ROWS) >= max(LEAST_ROWS, LEAST_ROWS_PER_CLASS * classes)
-    return enough and subject.network.offers(Need.LONE_ROWS)
+    return enough and subject.network.offers(Need.ONE_ANSWER)
 
 
 def views(survey: Survey) -> list[np.ndarray]:

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Arrays, Batch, Evaluation, Network, Subject, answers, cut
+from neurofault.core import Arrays, Batch, Evaluation, Need, Network, Subject, answers, cut
 from neurofault.core.evaluation import FIELDS
 from neurofault.core.sketches import narrowed
 
 WIDTH = 128  # values kept of a layer, so that memory grows with the rows alone
 MOST_LOGITS = 2**24  # of all rows together, that are kept whole
+MOST_NARROWED = 2**18  # of wider outputs, such as a map of pixels, only a sample goes into those values
 ACTIVITY = "activity"  # the one array of a shard that is a total, and has no entry for each row
 
 Run = Callable[[list[np.ndarray]], Iterator[Arrays]]  # gives the arrays of each shard of rows
@@ -120,17 +121,18 @@ def _traits(network: Network, batch: Batch) -> Arrays:
 
 
 def _keeps_logits(subject: Subject) -> bool:
-    return len(subject) * max(subject.task.width, subject.task.count) <= MOST_LOGITS
+    return len(subject) * subject.task.output_size <= MOST_LOGITS
 
 
 def _survey_batch(keeps_logits: bool, threshold: float | None, network: Network, batch: Batch) -> Arrays:
     layer_count = len(network.anatomy.sizes)
     depths = {"first": 0, "middle": layer_count // 2, "embedding": layer_count - 1}
-    read = [depth for depth in range(layer_count) if threshold is not None or depth in depths.values()]
+    surveyed = () if network.offers(Need.REGIONS) else depths.values()  # no cause of theirs reads a layer
+    read = [depth for depth in range(layer_count) if threshold is not None or depth in surveyed]
     logits, layers = _logits_and_layers(network, network.decode(batch.stored), read)
 
     # The logits stand in where the model has no hidden layer.
-    values = {name: narrowed(layers.get(depth, logits).float(), WIDTH) for name, depth in depths.items()}
+    values = {name: _narrowed(layers.get(depth, logits)) for name, depth in depths.items()}
     arrays = _of_outputs(keeps_logits, network, logits, batch) | _as_arrays(values)
     if threshold is not None and layers:
         active = (torch.cat(list(layers.values()), 1) > threshold).cpu().numpy()
@@ -140,10 +142,14 @@ def _survey_batch(keeps_logits: bool, threshold: float | None, network: Network,
 
 
 def _of_outputs(keeps_logits: bool, network: Network, logits: Tensor, batch: Batch) -> Arrays:
-    tensors = {"last": narrowed(logits.float().nan_to_num(0, 0, 0), WIDTH)}
+    tensors = {"last": _narrowed(logits.nan_to_num(0, 0, 0))}
     if keeps_logits:
         tensors["logits"] = logits
     return answers(network, logits, batch) | _as_arrays(tensors)
+
+
+def _narrowed(values: Tensor) -> Tensor:
+    return narrowed(values[:, :: values.shape[1] // MOST_NARROWED + 1].float(), WIDTH)
 
 
 def _as_arrays(tensors: dict[str, Tensor]) -> Arrays:

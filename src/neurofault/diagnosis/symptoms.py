@@ -5,6 +5,7 @@ import numpy as np
 from neurofault.core import Subject
 from neurofault.core.errors import listing
 from neurofault.core.imports import top_package
+from neurofault.core.region_task import RegionTask
 from neurofault.diagnosis import yardsticks
 from neurofault.diagnosis.case import Case
 
@@ -16,6 +17,8 @@ LEAST_ROWS_OF_CLASS = 15  # for it to be a symptom that the class is never given
 def symptoms(case: Case, of_drift: bool) -> list[str]:
     """`of_drift` is false where a finding tells of the difference from the training data already."""
     subject = case.subject
+    if isinstance(subject.task, RegionTask):
+        return subject.task.symptoms(subject.evaluation, subject.y)
     seen = [one_answer(subject) or _classes_never_given(subject)]
     if any(seen) or case.is_impaired:
         seen.append(_closing_softmax(subject))

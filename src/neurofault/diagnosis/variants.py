@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from neurofault.core import Data, Reading, Subject, here
-from neurofault.core.options import OF_DATA, OF_TARGETS
+from neurofault.core import Data, Need, Network, Reading, Subject, here
+from neurofault.core.options import AFTER_MODEL, OF_DATA, OF_TARGETS
 from neurofault.io.data import audio, images
 from neurofault.io.data.image_files import Images
+from neurofault.io.data.regions import load as regions
 from neurofault.io.fitting.fit import fit
 from neurofault.io.fitting.preprocessing import preprocessing, rearranged
 from neurofault.io.fitting.scale import space_of
@@ -21,6 +22,8 @@ def variant(subject: Subject, options: Mapping[str, Any]) -> Subject:
 
     It raises `InputError` where the model refuses the data in that form.
     """
+    if subject.network.offers(Need.REGIONS):
+        return _with_regions(subject, options)
     network = subject.network
     data = subject.data
     model_options = {key: value for key, value in options.items() if key not in OF_DATA}
@@ -35,18 +38,42 @@ def variant(subject: Subject, options: Mapping[str, Any]) -> Subject:
     elif options.keys() & {*OF_DATA, "pooling"} or network.preprocess.feed or new_shape != old_shape:
         # More changes than the steps of the preprocessing, so the data is fitted to the model again.
         reading, data = fit(model, _decoded(unpacked(data), options), network.device)
-        network = replace(network, **{item.name: getattr(reading, item.name) for item in fields(Reading)})
-        network = replace(network, backend=network.backend.with_reading(reading))
+        network = _reading_so(network, reading)
     else:
         steps = preprocessing(model, space, order, network.preprocess.layout, network.device)
         network = replace(network, model=model, space=space, preprocess=steps)
 
-    network = replace(network, task=network.task.with_options(model))
+    network = replace(network, task=network.task.with_options(network, data))
     changed = replace(subject, network=network, data=data, given=None, runner=here)
     if "classes" not in options:
         return changed
     targets = network.task.targets(data, network.model)
     return replace(changed, y=targets.y[subject.index], names=targets.names)
+
+
+def _reading_so(network: Network, reading: Reading) -> Network:
+    network = replace(network, **{item.name: getattr(reading, item.name) for item in fields(Reading)})
+    return replace(network, backend=network.backend.with_reading(reading))
+
+
+def _with_regions(subject: Subject, options: Mapping[str, Any]) -> Subject:
+    """Boxes and masks follow the framing of their images, so the targets are made anew."""
+    network = subject.network
+    model = with_options(network.model, {key: value for key, value in options.items() if key not in OF_DATA})
+    data = regions.with_options(subject.data, options)
+    if "size" in options:
+        reading, data = fit(model, data, network.device)
+        network = _reading_so(network, reading)
+    elif options.keys() <= set(AFTER_MODEL):
+        network = replace(network, model=model)
+    else:
+        space = space_of(data, model.bounds)
+        steps = preprocessing(model, space, rearranged(model, space, None), network.preprocess.layout, network.device)
+        network = replace(network, model=model, space=space, preprocess=replace(steps, feed=network.preprocess.feed))
+    network = replace(network, task=network.task.with_options(network, data))
+    targets = network.task.targets(data, model)
+    y = targets.y[subject.index]
+    return replace(subject, network=network, data=data, y=y, names=targets.names, given=None, runner=here)
 
 
 def _decoded(data: Data, options: Mapping[str, Any]) -> Data:

@@ -7,13 +7,29 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurofault.core import Evaluation, Paired, Subject
+from neurofault.core import Evaluation, Paired, Subject, Task
 
 STANDARD_ERRORS = 1.64
 FAR = 0.1  # of the score
 # A healthy model is often this much better on its training rows than on others of the same kind.
 FAR_BELOW_TRAINING = 0.25
 LEAST_ROWS_FOR_CHANCE = 30
+
+
+@dataclass(frozen=True)
+class Level:
+    """A score, and its standard error."""
+
+    score: float
+    error: float
+
+    @classmethod
+    def of(cls, task: Task, evaluation: Evaluation, y: np.ndarray) -> Level:
+        return replace(cls.of_rows(task.row_scores(evaluation, y)), score=task.score(evaluation, y))
+
+    @classmethod
+    def of_rows(cls, scores: np.ndarray) -> Level:
+        return cls(float(scores.mean()), float(scores.std() / math.sqrt(len(scores))))
 
 
 @dataclass(frozen=True)
@@ -51,23 +67,19 @@ def of_probe(probe: Paired) -> Yardstick:
     return Yardstick(probe.gain, probe.error, FAR, words, from_rows=True)
 
 
-def of_training(passed: np.ndarray, on_train: Evaluation, same_kind: bool) -> Yardstick:
+def of_training(level: Level, on_train: Level, same_kind: bool) -> Yardstick:
     """`same_kind` says that the data's inputs cannot be told from the training data's."""
-    error = math.hypot(_error(passed), _error(on_train.passed))
-    words = f"against {on_train.accuracy:.1%} on its training data"
-    return Yardstick(on_train.accuracy - passed.mean(), error, FAR_BELOW_TRAINING if same_kind else FAR, words)
+    error = math.hypot(level.error, on_train.error)
+    words = f"against {on_train.score:.1%} on its training data"
+    return Yardstick(on_train.score - level.score, error, FAR_BELOW_TRAINING if same_kind else FAR, words)
 
 
-def of_expectation(passed: np.ndarray, expected: float) -> Yardstick:
+def of_expectation(level: Level, expected: float) -> Yardstick:
     """Half as many mistakes again are far below, and so are five points."""
     far = float(np.clip((1 - expected) / 2, 0.005, FAR / 2))
-    return Yardstick(expected - passed.mean(), _error(passed), far, f"and you expect {expected:.1%}")
+    return Yardstick(expected - level.score, level.error, far, f"and you expect {expected:.1%}")
 
 
 def of_cure(gain: float, error: float) -> Yardstick:
     """What the model reaches with a cure that is no finding."""
     return Yardstick(gain, error, FAR, f"and a change that was tried gets {100 * gain:.0f} points more")
-
-
-def _error(passed: np.ndarray) -> float:
-    return float(passed.std() / math.sqrt(len(passed)))

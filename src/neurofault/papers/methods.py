@@ -38,6 +38,7 @@ class Tarantula(SpectrumSettings, LocalizerMethod):
     needs = "a failure and a pass"
     costs = "one forward pass"
     choose_for = "reproducing DeepFault; models without gradients"
+    requires = (Need.LONE_ROWS,)
     measure: ClassVar[str] = "tarantula"
 
     def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
@@ -93,6 +94,7 @@ class Random(SpectrumSettings, LocalizerMethod):
     needs = "nothing"
     costs = "one forward pass"
     choose_for = "a baseline for any ranking"
+    requires = (Need.LONE_ROWS,)
 
     def rank(self, subject: Subject, focus: Focus, top: int) -> Ranking:
         from neurofault.papers.deepfault import random
@@ -181,7 +183,7 @@ class DeepHunter(DeepHunterSettings, GeneratorMethod):
     costs = "400 queries a seed"
     choose_for = "a baseline; models without gradients; rotations and shifts"
     needs_gradients = False
-    requires = (Need.LONE_ROWS, Need.SIGNALS)
+    requires = (Need.LONE_ROWS, Need.ONE_ANSWER, Need.SIGNALS)
 
     @property
     def load(self) -> tuple[int, int]:

@@ -28,15 +28,22 @@ def _palette(colours: tuple[str, ...]) -> bytes:
     return np.stack(channels, 1).astype(np.uint8).tobytes()
 
 
-def picture(pixels: np.ndarray, colours: tuple[str, ...] = ()) -> str:
-    """`pixels` are bytes, (height, width) or (height, width, 3)."""
+def as_jpeg(image: Image.Image, quality: int = 75) -> bytes:
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=quality, subsampling=0)
+    return file.getvalue()
+
+
+def picture(pixels: np.ndarray | bytes, colours: tuple[str, ...] = ()) -> str:
+    """`pixels` are bytes, (height, width) or (height, width, 3), or else the content of a JPEG file."""
+    if isinstance(pixels, bytes):
+        return uri("image/jpeg", pixels)
     image = Image.fromarray(pixels)
     if colours and pixels.ndim == 2:
         image.putpalette(_palette(colours))
-    file = io.BytesIO()
     if pixels.ndim == 3 and max(pixels.shape) > LARGEST_PNG:
-        image.save(file, "JPEG", quality=88, subsampling=0)
-        return uri("image/jpeg", file.getvalue())
+        return uri("image/jpeg", as_jpeg(image, quality=88))
+    file = io.BytesIO()
     image.save(file, "PNG")
     return uri("image/png", file.getvalue())
 

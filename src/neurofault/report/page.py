@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from neurofault.core import Arrays, Need
+from neurofault.core.errors import capitalised
 from neurofault.core.result import Json
 from neurofault.core.thumbnails import Look
 from neurofault.report import rows, tables
@@ -61,6 +62,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "capitalised": capitalised,
         "number": tables.number,
         "percent": _percent,
         "whole": "{:,}".format,
@@ -126,6 +128,7 @@ def _without_rows(result: Json, exhibits: Arrays, in_frame: bool) -> str:
         listed="table_row" in exhibits,
         task=task,
         searchable=task is None or Need.LONE_ROWS in task.offers,
+        regions=tables.region_classes(exhibits),
         look=tables.look_of(exhibits) if exhibits else Look(""),
         ranking=ranking,
         suite=tables.part(result, "suite"),

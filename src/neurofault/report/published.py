@@ -11,6 +11,7 @@ from neurofault.diagnosis.catalogue import CAUSES
 WITHOUT_INPUTS = {
     "output",
     "class-order",
+    "label-format",
     "preprocessing",
     "batch-norm",
     "dead-neurons",

@@ -17,6 +17,7 @@ from neurofault.tasks.choice import task_named
 
 LISTED = 200  # the most rows of a table, and the most layers of the map
 SHADES = 8
+FEW_UNITS = 5  # a class with fewer objects is listed after the others, since its score is mostly chance
 LISTED_VALUES = 8  # the most values that are shown of a setting that is a list
 NAME_LENGTH = 100  # the characters that are shown of a column's name
 PART_KEYS = {"ranking": "localize", "suite": "generate"}  # where a larger result holds one of that kind
@@ -33,6 +34,16 @@ class ClassTableRow:
     accuracy: float
     seeds: int
     broken: int
+
+
+@dataclass(frozen=True)
+class RegionClass:
+    name: str
+    label: int
+    units: int
+    found: float
+    score: float
+    curve: str  # the points of its precision against its recall, in a box of 100 by 40
 
 
 @dataclass(frozen=True)
@@ -119,6 +130,21 @@ def classes(exhibits: Arrays) -> list[ClassTableRow]:
         for label in np.flatnonzero(sizes).tolist()
     ]
     return sorted(rows, key=lambda row: (row.accuracy, -row.broken))
+
+
+def region_classes(exhibits: Arrays) -> list[RegionClass]:
+    """The classes of a detector or a segmenter that the data has, the worst first."""
+    if "class_units" not in exhibits:
+        return []
+    units = exhibits["class_units"]
+    names = exhibits["names"][-len(units) :]
+    rows = []
+    for label in np.flatnonzero(units).tolist():
+        precisions = exhibits["class_curves"][label] if "class_curves" in exhibits else ()
+        curve = " ".join(f"{place},{40 * (1 - float(value)):.0f}" for place, value in enumerate(precisions))
+        found = exhibits["class_found"][label] / units[label]
+        rows.append(RegionClass(str(names[label]), label, units[label], found, exhibits["class_scores"][label], curve))
+    return sorted(rows, key=lambda row: (row.units < FEW_UNITS, row.score))
 
 
 def _shades(values: np.ndarray, low: float, high: float) -> np.ndarray:

@@ -54,7 +54,7 @@ class BatchTrial:
 
     def _answer(self, raw_output: Tensor) -> Tensor:
         """The output with the skipped softmax put back. This also keeps `largest_output` up to date."""
-        largest_raw = largest_finite(raw_output)
+        largest_raw = 0 if self.network.decoder else largest_finite(raw_output)
         answer = self.comparable(Skipped(self.anatomy.closing).applied(raw_output))
         self.largest_output = max(self.largest_output, largest_raw, largest_finite(answer))
         return answer
@@ -62,6 +62,8 @@ class BatchTrial:
     def comparable(self, out: Tensor) -> Tensor:
         """Turns logarithms back into probabilities, since they underflow sooner in one precision than in another."""
         closing = self.anatomy.closing
+        if self.network.decoder:
+            out = self.network.decoder.steady(out)
         if closing and closing[-1] in ("log", "log_softmax"):
             out = out.exp()
         return out.cpu()

@@ -42,7 +42,8 @@ class Foreign(nn.Module):
         if len(outputs) > 1:
             return outputs
         out = next(iter(outputs.values())).float()
-        if not self.ends_in_softmax:
+        is_one_vector = sum(length > 1 for length in out.shape[1:]) <= 1
+        if not (self.ends_in_softmax and is_one_vector):
             return out
         # Probabilities in 8 bits add up to 1 only roughly, and may all be rounded to 0.
         positive = out + 1e-9

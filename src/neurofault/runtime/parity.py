@@ -124,7 +124,7 @@ def _against_modality_reference(trial: BatchTrial, backend: Torch, stored: np.nd
     reference = _Reference(modality.reference)
     try:
         results = backend.unwatched(partial(modality.one_by_one, trial.network, stored))
-        outputs = torch.cat([backend.prediction(result, 1) for result in results])
+        outputs = torch.cat([backend.prediction(result, trial.x[:1]) for result in results])
     except Exception as error:  # the user's own code, which can raise anything
         return [_not_compared(reference, error)]
     return _difference_notes(trial, [outputs[rows] for rows in trial.batches], reference)
@@ -138,15 +138,19 @@ def _against_own_runtime(trial: BatchTrial, backend: Torch) -> list[str]:
     runs.append((PLAIN_CALL, partial(_run_plainly, backend)))
 
     dtype = trial.x.dtype if backend.feed else backend.input_dtype
+    # Images of several sizes are run one by one, as their users do.
+    parts = [[row] for rows in trial.batches for row in rows] if backend.feed and backend.decoder else trial.batches
     messages = []
     for reference, run in runs:
-        batches = [trial.x[rows].to(dtype).contiguous() for rows in trial.batches]
+        batches = [trial.x[rows].to(dtype).contiguous() for rows in parts]
         try:
             results = [ops.swap(result, _from_numpy) for result in run(batches)]
-            outputs = [backend.prediction(result, len(x)) for result, x in zip(results, batches, strict=True)]
+            outputs = [backend.prediction(result, x) for result, x in zip(results, batches, strict=True)]
         except Exception as error:  # another runtime, or the user's own code, can raise anything
             messages.append(_not_compared(reference, error))
         else:
+            if parts is not trial.batches:
+                outputs = list(torch.cat(outputs).split([len(rows) for rows in trial.batches]))
             return messages + _difference_notes(trial, outputs, reference)
     return messages
 

@@ -63,6 +63,7 @@ class Torch:
         self.output = reading.output
         self.pooling = reading.model.pooling
         self.feed = reading.preprocess.feed
+        self.decoder = reading.decoder
         self.state = state
         self.trainable = trainable
         self.parameters: dict[str, Tensor] = dict(self.module.named_parameters())
@@ -155,9 +156,10 @@ class Torch:
                 f"The model failed on a batch of shape {tuple(x.shape)}: {brief(error)}. "
                 "It must take batches of any size."
             ) from error
-        self.output_dtype = outputs.chosen(result, self.output).dtype
+        if not self.decoder:
+            self.output_dtype = outputs.chosen(result, self.output).dtype
         present = self.feed.present(x) if self.feed and self.pooling else None
-        return self.prediction(result, len(x), present)
+        return self.prediction(result, x, present)
 
     def trace(self, x: Tensor, names: Mapping[str, str]) -> Trace:
         """The steps of a pass over `x`, which is one preprocessed row."""
@@ -168,16 +170,19 @@ class Torch:
 
         return Trace(Watcher(self.module, forward, names), x)
 
-    def prediction(self, result: Any, rows: int, present: Tensor | None = None) -> Tensor:
-        """The prediction (rows, width) in what the module returns. `present` marks the tokens that are not padding."""
+    def prediction(self, result: Any, x: Tensor, present: Tensor | None = None) -> Tensor:
+        """The prediction (rows, width) in what the module returns for `x`. `present` marks the real tokens."""
+        if self.decoder:
+            return self.decoder.packed(result, x)
         out = outputs.pooled(outputs.chosen(result, self.output), self.pooling, present)
-        return out.reshape(rows, -1).float()
+        return out.reshape(len(x), -1).float()
 
     def with_reading(self, reading: Reading) -> "Torch":
         changed = copy.copy(self)
         changed.output = reading.output
         changed.pooling = reading.model.pooling
         changed.feed = reading.preprocess.feed
+        changed.decoder = reading.decoder
         return changed
 
     def unwatched(self, work: Callable[[], T]) -> T:
@@ -227,7 +232,7 @@ class Torch:
         return torch.cat(outs)[order], torch.cat(values)[order]
 
     def _pass(self, x: Tensor, read: Collection[int], weights: Weights | None, **changes: Any) -> tuple[Tensor, Tensor]:
-        if len(x) == 1 and self.batch_size > 1 and not isinstance(self.module, Foreign):
+        if len(x) == 1 and self.batch_size > 1 and not (self.decoder or isinstance(self.module, Foreign)):
             return self._pass_of_lone_row(x, read, weights, **changes)
         replacements = {}
         if weights:
@@ -276,8 +281,8 @@ class Outside(Torch):
         super().__init__(reading, state, trainable, batch_size)
         module = cast(Foreign, self.module)
         self.layers: Layers | None = None
-        self.walker = None if self.feed else module.walker(lambda outputs: self.prediction(module.packed(outputs), 1))
         x = _preprocessed(reading, reading.sample[:1])
+        self.walker = None if self.feed else module.walker(lambda outputs: self.prediction(module.packed(outputs), x))
         with suppress(InputError):  # the model still runs, but as one without layers
             self.layers = Layers(self.trace(x, {}), x, module.channels)
             self.anatomy = self.layers.anatomy(self.anatomy)
@@ -321,6 +326,7 @@ def running(reading: Reading, batch_size: int | None = None) -> Iterator[Network
             backend.output_dtype,
             hidden=isinstance(backend, Outside),
             lone_probability=backend.lone_probability,
+            decoder=reading.decoder,
         )
         task = reading.task_type.of(model, head)
         reading_fields = [getattr(reading, field.name) for field in fields(Reading)]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -66,11 +67,12 @@ class Search:
 
     def __init__(self, network: Network, seeds: Batch, budget: Budget) -> None:
         self.network = network
-        self.seeds = seeds
+        self.seeds = replace(seeds, y=network.task.aims(seeds.y, partial(rechecked, network, seeds.stored)))
         self.budget = budget
-        self.ball = Ball(network, seeds.stored, budget.distance, budget.norm)
+        changeable = network.task.changeable(seeds.y, network.space.shape)
+        self.ball = Ball(network, seeds.stored, budget.distance, budget.norm, changeable)
         self.x = self.ball.x
-        self.y = network.tensor(seeds.y)
+        self.y = network.tensor(self.seeds.y)
         self.label = network.task.right(self.y)
         self.everyone = self.ball.everyone
         self.project = self.ball.project

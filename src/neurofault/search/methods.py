@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class GeneratorMethod(Method):
     """A generator's settings, and what the driver needs to know to run it."""
 
-    requires: ClassVar[tuple[Need, ...]] = (Need.LONE_ROWS, Need.NUMBERS)
+    requires: ClassVar[tuple[Need, ...]] = (Need.LONE_ROWS, Need.ONE_ANSWER, Need.NUMBERS)
     goes_on: ClassVar[bool] = True  # whether random changes are tried around a seed whose every gradient was 0
     needs_gradients: ClassVar[bool] = True
 

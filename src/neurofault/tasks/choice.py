@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # Each task's module and class. Unless the user names one, the first that the model and the data suggest is taken.
 TASKS = {
+    "segmentation": "segmentation.task.Segmentation",
+    "detection": "detection.task.Detection",
     "regression": "regression.Regression",
     "multi-label": "multi_label.MultiLabel",
     "embedding": "embedding.Embedding",
@@ -22,7 +24,7 @@ TASKS = {
 
 
 def task_named(name: str) -> type[Task]:
-    module, _, attribute = choose(TASKS, name, "--task").partition(".")
+    module, _, attribute = choose(TASKS, name, "--task").rpartition(".")
     return getattr(import_module(f"neurofault.tasks.{module}"), attribute)
 
 

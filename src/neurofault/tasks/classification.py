@@ -41,7 +41,7 @@ class Classification(OneClass):
     lacking: int = 0  # classes of the data that the model has no output for
 
     name = "classification"
-    offers = frozenset({Need.CLASSES, Need.CLASS_SCORES, Need.LONE_ROWS})
+    offers = frozenset({Need.CLASSES, Need.CLASS_SCORES, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="Accuracy",
         when_right="right",

@@ -175,7 +175,7 @@ class Embedding(OneClass):
     def confidence(self, evaluation: Evaluation) -> np.ndarray:
         return evaluation.scores[:, 0].clip(0, 1)
 
-    def summary(self, evaluation: Evaluation) -> str:
+    def summary(self, evaluation: Evaluation, y: np.ndarray) -> str:
         wrong = int((~evaluation.passed).sum())
         return (
             f"Recall@1 is {evaluation.accuracy:.2%} on {len(evaluation.label):,} inputs: for {wrong:,} of them, the "

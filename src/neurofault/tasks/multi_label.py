@@ -37,7 +37,7 @@ class MultiLabel(Task):
     name = "multi-label"
     flag = "--multi-label"
     keeps_outputs = True
-    offers = frozenset({Need.CLASSES, Need.THRESHOLDS, Need.LONE_ROWS})
+    offers = frozenset({Need.CLASSES, Need.THRESHOLDS, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="All labels right",
         when_right="right on every label",

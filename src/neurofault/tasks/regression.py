@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from neurofault.core import Arrays, Data, Evaluation, Model, Need, Subject, Task, all_labels
+from neurofault.core import Arrays, Data, Evaluation, Model, Need, Reading, Subject, Task, all_labels
 from neurofault.core.anatomy import Anatomy
 from neurofault.core.errors import InputError
 from neurofault.core.evaluation import hardly_above
@@ -32,7 +32,7 @@ class Regression(Task):
 
     name = "regression"
     flag = "--tolerance"
-    offers = frozenset({Need.QUANTITIES, Need.LONE_ROWS})
+    offers = frozenset({Need.QUANTITIES, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="Within tolerance",
         when_right="within tolerance",
@@ -56,10 +56,11 @@ class Regression(Task):
     @classmethod
     def of(cls, model: Model, head: Head) -> Regression:
         assert model.tolerance is not None
-        return cls(head.example.shape[1], model.tolerance).with_options(model)
+        width = head.example.shape[1]
+        return cls(width, model.tolerance, TargetScale.of(model, width))
 
-    def with_options(self, model: Model) -> Regression:
-        return replace(self, target_scale=TargetScale.of(model, self.width))
+    def with_options(self, reading: Reading, data: Data) -> Regression:
+        return replace(self, target_scale=TargetScale.of(reading.model, self.width))
 
     def outputs(self, raw: Tensor) -> Tensor:
         return self.target_scale.answers(raw)

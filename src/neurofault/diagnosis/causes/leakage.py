@@ -13,6 +13,7 @@ from torch import Tensor
 from neurofault.core import Finding, Subject
 from neurofault.core.copies import ISOLATION, first_rows, near_copies
 from neurofault.core.data import NO_GROUP
+from neurofault.core.errors import capitalised
 from neurofault.core.groups import MANY_GROUPS, WIDTH
 from neurofault.core.sketches import Sketcher, narrowed
 from neurofault.core.statistics import share_test
@@ -127,7 +128,7 @@ def _evidence(subject: Subject, exact: np.ndarray, copied: np.ndarray, leaked: n
     evidence = f"{exact.sum():,} are exact copies, and {near_count:,} near ones."
     if related_count:
         evidence += f" {related_count:,} more are of a value of --group that the training data has too."
-    evidence += f" {subject.task.metric.capitalize()} is {passed[leaked].mean():.1%} on them"
+    evidence += f" {capitalised(subject.task.metric)} is {passed[leaked].mean():.1%} on them"
     if not leaked.all():
         evidence += f", and {passed[~leaked].mean():.1%} on the rest"
     return f"{evidence}."

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from neurofault.core import Examples, Finding, Subject
+from neurofault.core.errors import capitalised
 from neurofault.core.statistics import share_test
 from neurofault.diagnosis import probe
 from neurofault.diagnosis.case import LEAST_PASSES, Case
@@ -45,7 +46,7 @@ def observe(case: Case) -> Outcome:
 
     subject = case.subject
     scores = (
-        f"{subject.task.metric.capitalize()} is {case.on_train.accuracy:.1%} on the training data, and "
+        f"{capitalised(subject.task.metric)} is {case.on_train.accuracy:.1%} on the training data, and "
         f"{case.passed.mean():.1%} on the data."
     )
     examples = (

@@ -29,7 +29,7 @@ NAN_MARGIN = 9  # An output that is no number counts as clearly wrong.
 
 def disagreements(first: Subject, second: Subject, budget: Budget, seeds: int | None) -> SearchRecord:
     """The seeds are rows that both get right."""
-    right_in_both = np.flatnonzero(first.evaluation.passed & second.evaluation.passed)
+    right_in_both = np.intersect1d(first.seeds(None), second.seeds(None))
     if not len(right_in_both) or not first.network.offers(Need.LONE_ROWS):
         return SearchRecord.nothing(second, "diff", budget)
     rows = first.spread(right_in_both, seeds or _affordable_seeds(first.network, second.network))
@@ -96,7 +96,8 @@ class _Walk:
 
     def __init__(self, first: Network, second: Subject, budget: Budget, rows: np.ndarray) -> None:
         self.first = Search(first, second.batch(rows), budget)
-        self.second = Search(second.network, second.batch(rows), budget)
+        self.second = Search(second.network, self.first.seeds, budget)
+        self.first.y = self.second.y  # of boxes and masks, what both are sure of
         self.lead = LEAD * first.task.scale
 
         # These have one row for each seed.

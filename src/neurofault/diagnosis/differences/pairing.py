@@ -6,12 +6,12 @@ import numpy as np
 
 from neurofault.core import Model
 from neurofault.core.errors import InputError
-from neurofault.core.options import OF_TARGETS
+from neurofault.core.options import OF_DECODING, OF_TARGETS
 from neurofault.diagnosis.differences.versions import Version
 from neurofault.io.fitting.tokens import most_tokens
 from neurofault.tasks.choice import asked_for
 
-SHARED = ("bounds", "classes", "columns", "transformer", "tokenizer", "pooling", *OF_TARGETS)
+SHARED = ("bounds", "classes", "columns", "transformer", "tokenizer", "pooling", "decode", *OF_TARGETS, *OF_DECODING)
 NORMALISATION = ("mean", "std")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from neurofault.core import Need
 from neurofault.core.options import Method, option
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Refit(LocalizerMethod):
     needs = "gradients; a few failures"
     costs = "seconds to a minute"
     choose_for = "finding a broken neuron, with evidence"
+    requires = (Need.LONE_ROWS,)
 
     effort: float = option(1.0, "scales the number of candidates and the work on each", least=0.01)
 

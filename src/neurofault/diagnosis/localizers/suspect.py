@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from neurofault.core import Subject, split
+from neurofault.core import Need, Subject, split
 from neurofault.core.anatomy import Anatomy
 from neurofault.core.statistics import ratio
-from neurofault.diagnosis.localizers import refit
+from neurofault.diagnosis.localizers import refit, rescaling
 from neurofault.diagnosis.localizers.held_out import Trial
 from neurofault.diagnosis.localizers.ranking import Focus, Neuron, Ranking, neuron, nothing_to_rank
 
@@ -30,6 +30,8 @@ def rank_on(subject: Subject, fit: np.ndarray, held: np.ndarray, effort: float, 
     """Refits on the rows `fit`, and judges on the rows `held`."""
     anatomy = subject.network.anatomy
     anatomy.require_neurons()
+    if subject.network.offers(Need.REGIONS):
+        return rescaling.rank_on(subject, fit, held, effort, top)
     refusal = _too_few_rows(subject, focus, fit, held)
     if refusal:
         return refusal

@@ -10,6 +10,7 @@ from neurofault.core import Budget, Evaluation, Finding, Need, Paired, Subject
 from neurofault.core.options import as_typed
 from neurofault.core.statistics import ratio
 from neurofault.diagnosis.catalogue import CAUSES
+from neurofault.diagnosis.effect import Answers, Effect
 from neurofault.diagnosis.localizers.ranking import Focus
 from neurofault.diagnosis.repairs import harm
 from neurofault.diagnosis.repairs.methods import RepairMethod
@@ -33,6 +34,7 @@ class Assessment:
     held_out: int
     improved: bool
     verdict: str
+    scores: Paired | None = None  # before and after, where the metric is no share of the rows
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,20 @@ def assess(
     refusal = _refusal(held, findings)
     if refusal:
         unchanged = _on_mistakes(held, held.evaluation, request.focus, chosen=False)
-        return Assessment(Patch({}), _counts(held, held.evaluation, unchanged), len(held), False, refusal)
+        scores = _of_regions(held, Patch({})).scores if held.network.offers(Need.REGIONS) else None
+        return Assessment(Patch({}), _counts(held, held.evaluation, unchanged), len(held), False, refusal, scores)
 
     for need in method.requires:
         held.network.require(need, f"The repair {method.name}", "Use `diagnose` to see what would help.")
     request = replace(request, backdoors=[finding.cure.triggers for finding in findings if finding.cure.triggers])
     scored = held
     if add_failures:
+        held.network.require(Need.ONE_ANSWER, "A repair with --distance", "Leave that out.")
         request = replace(request, subject=with_failures(request.subject, request.budget))
         scored = with_failures(held, request.budget)
     patch = request.subject.network.retrying(lambda: method.repair(request))
+    if held.network.offers(Need.REGIONS):
+        return _of_regions(held, patch)
 
     after = scored.with_weights(patch.weights).evaluation
     if method.against_perturbation:
@@ -73,6 +79,24 @@ def assess(
     verdict = _verdict(scored, patch, gain, after, objection) if patch.weights else _nothing_to_repair(patch)
     improved = bool(patch.weights and gain.shown and not objection)
     return Assessment(patch, _counts(scored, after, gain), len(scored), improved, verdict)
+
+
+def _of_regions(held: Subject, patch: Patch) -> Assessment:
+    """The rates count objects, or the classes in masks."""
+    without, patched = (
+        Answers.of(subject, np.arange(len(held))) for subject in (held, held.with_weights(patch.weights))
+    )
+    effect = Effect.of(without, patched)
+    before, after = without.units.passed, patched.units.passed
+    counts = {
+        "repair_rate": ((after & ~before).sum(), (~before).sum()),
+        "break_rate": ((before & ~after).sum(), before.sum()),
+    }
+    improved = bool(patch.weights and effect.answers.gain > 0 and effect.p_value < P_VALUE)
+    verdict = f"{_what_was_done(held, patch)} {'helps' if improved else 'is no better'}: {effect.answers}."
+    return Assessment(
+        patch, counts, len(held), improved, verdict if patch.weights else _nothing_to_repair(patch), effect.answers
+    )
 
 
 def _counts(held: Subject, after: Evaluation, gain: Gain) -> Counts:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from neurofault.core import Need
 from neurofault.core.options import Method, option
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Revive(RepairMethod):
     needs = "gradients"
     costs = "36 queries an input"
     choose_for = "dead neurons"
+    requires = (Need.LONE_ROWS,)
 
     def repair(self, request: Request) -> Patch:
         from neurofault.diagnosis.repairs import revive

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from neurofault.core import Network, Subject, Weights, generator_for, gradient, shares, split
+from neurofault.core import Need, Network, Subject, Weights, generator_for, gradient, shares, split
 from neurofault.core.anatomy import Layer
 from neurofault.diagnosis.localizers.edits import entries
 from neurofault.diagnosis.repairs.request import Patch, Request
@@ -20,6 +20,7 @@ FAR_BELOW = 8  # standard deviations of the living neurons' biases, and one of t
 # For fitting the biases alone.
 STEPS = 60
 BATCH = 64
+REGION_BATCH = 4
 BIAS_RATE = 0.4
 
 # For training all weights.
@@ -129,7 +130,7 @@ def rebiased(subject: Subject, rows: np.ndarray, silent: np.ndarray, from_usual:
     rng = np.random.default_rng(subject.seed)
     rows = shares.resampled(subject, rows)
     for _ in range(STEPS):
-        x, y = subject.tensors(rng.choice(rows, network.fitting(BATCH)))
+        x, y = subject.tensors(rng.choice(rows, network.fitting(_batch(network))))
         with torch.enable_grad():
             out = network.with_weights(_changed_biases(network, changes)).run(x)[0]
             gradients = gradient(network.task.loss(out, y).mean(), offsets)
@@ -138,6 +139,11 @@ def rebiased(subject: Subject, rows: np.ndarray, silent: np.ndarray, from_usual:
         optimizer.step()
         schedule.step()
     return _changed_biases(network, changes)
+
+
+def _batch(network: Network) -> int:
+    """An image with boxes or a mask is large, and tells as much as many rows."""
+    return REGION_BATCH if network.offers(Need.REGIONS) else BATCH
 
 
 def retrained(subject: Subject, rows: np.ndarray, start: Weights) -> Weights:
@@ -159,7 +165,7 @@ def repair(request: Request) -> Patch:
         validation = training
 
     def accuracy(patch: Patch) -> float:
-        return subject.with_weights(patch.weights).evaluate(validation).accuracy
+        return subject.with_weights(patch.weights).score_on(validation)
 
     what = f"Reviving {silent.sum():,} dead neurons"
     biases = rebiased(subject, training, silent)

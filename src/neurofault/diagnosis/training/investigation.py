@@ -21,7 +21,7 @@ from neurofault.diagnosis.training.search import SEEN_GAIN, SOUND, ChangeSearch,
 from neurofault.diagnosis.training.sources import Sources, Training, gathered, with_rows
 from neurofault.diagnosis.training.suspect import Evidence, Suspect
 from neurofault.diagnosis.training.verdicts import Verdicts
-from neurofault.diagnosis.yardsticks import of_expectation, of_probe
+from neurofault.diagnosis.yardsticks import Level, of_expectation, of_probe
 
 MAJOR = 0.25  # of the gain of all changes. A finding with less comes after the others, whatever its evidence.
 FAILED = "it failed when it was run again, as a note says"
@@ -186,8 +186,8 @@ class Investigation:
         if self.expected is None:
             return False
         effect = tuning.effect
-        yardstick = of_expectation(effect.without, self.expected)
-        return yardstick.is_far and not of_expectation(effect.changed, self.expected).is_far
+        yardstick = of_expectation(Level.of_rows(effect.without), self.expected)
+        return yardstick.is_far and not of_expectation(Level.of_rows(effect.changed), self.expected).is_far
 
     def _add_headroom(self, verdicts: Verdicts, search: ChangeSearch) -> None:
         better = () if verdicts.headroom else search.headroom()

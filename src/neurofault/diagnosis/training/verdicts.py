@@ -6,7 +6,7 @@ from neurofault.core import Finding
 from neurofault.core.evaluation import NEAR_CHANCE
 from neurofault.diagnosis.outcome import Found, Outcome
 from neurofault.diagnosis.training.proof import Proof
-from neurofault.diagnosis.yardsticks import FAR, Yardstick, of_expectation
+from neurofault.diagnosis.yardsticks import FAR, Level, Yardstick, of_expectation
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Verdicts:
         proof = self.proof
         if proof is None or proof.lab.is_shortened:
             return []
-        known = [] if expected is None else [of_expectation(proof.effect.changed, expected)]
+        known = [] if expected is None else [of_expectation(Level.of_rows(proof.effect.changed), expected)]
         if proof.skill <= NEAR_CHANCE:
             known.append(Yardstick(1.0, 0.0, FAR, "which is not clearly better than chance"))
         return known

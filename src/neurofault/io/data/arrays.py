@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from neurofault.core import Arrays, Data, Subject, revised
+from neurofault.core.annotations import Classes, Saved
 from neurofault.core.errors import InputError
 from neurofault.core.normalisation import Normalisation, NormalisedSpace
 from neurofault.core.strings import compact, holds_strings
@@ -46,7 +47,8 @@ def _has_failures(stored: Mapping[str, np.ndarray]) -> bool:
     if not set(FAILURE_KEYS) <= stored.keys():
         return False
     y = stored["y"]
-    if y.ndim == 0 or stored["predicted"].shape != y.shape:
+    axes = 1 if y.ndim > 1 and stored["predicted"].ndim == 3 else None  # boxes and masks have a form of their own
+    if y.ndim == 0 or stored["predicted"].shape[:axes] != y.shape[:axes]:
         return False
     source = stored["source"]
     distance = stored["distance"]
@@ -62,8 +64,17 @@ def described(stored: Mapping[str, np.ndarray], inputs: Sequence[str], y: str) -
     if data.inputs:
         main = stored[inputs[0]]
         data = revised(data, x=main, inputs={name: None if one is main else one for name, one in dict(x).items()})
+    if "ruler" in stored:
+        data = revised(data, annotations=_saved_annotations(stored, stored[y]))
     normalisation = Normalisation(*map(tuple, stored.get("normalisation", np.zeros((2, 0))).tolist()))
     return revised(data, seeds=stored["source"], normalisation=normalisation, **settings)
+
+
+def _saved_annotations(stored: Mapping[str, np.ndarray], y: np.ndarray) -> Saved:
+    ids = tuple(stored["class_ids"].tolist()) if "class_ids" in stored else None
+    first_id = int(stored["first_id"]) if "first_id" in stored else None
+    classes = Classes(tuple(stored["classes"].tolist()), ids, first_id)
+    return Saved(str(stored["task"]), classes, y, bool(stored["ruler"]))
 
 
 def _inputs(stored: Mapping[str, np.ndarray], main: np.ndarray) -> np.ndarray | Arrays:

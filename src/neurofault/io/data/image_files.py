@@ -53,7 +53,7 @@ class Images(Files):
         base_modes = set()
         turned = set()
         for row, file in enumerate(files):
-            with reading(file, "an image"), _open(file) as image:
+            with reading(file, "an image"), open_image(file) as image:
                 sizes.add(_upright_size(image))
                 if _orientation(image) != 1:
                     turned.add(row)
@@ -90,7 +90,7 @@ class Images(Files):
             return [self._with_processor(model)]
         size = self.size
         if not self.size_given:
-            size = _input_size(model) or self.size
+            size = input_size(model) or self.size
         within("IMAGE_PIXELS", size[0] * size[1], "A decoded image")
         likeliest = replace(self, size=size, processor=None)
         other_channels = 3 if self.channels == 1 else 1
@@ -107,7 +107,7 @@ class Images(Files):
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         batch = np.empty((len(rows), *self.shape[1:]), np.uint8)
         for place, row in enumerate(rows):
-            batch[place] = self._decoded.get(row, partial(self._at_size, self.files[row]))
+            batch[place] = self._decoded.get(row, partial(self._row, row))
         return batch
 
     @cached_property
@@ -117,7 +117,8 @@ class Images(Files):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_decoded"}
 
-    def _at_size(self, file: Path) -> np.ndarray:
+    def _row(self, row: int) -> np.ndarray:
+        file = self.files[row]
         pixels = self.decoded(file)
         is_failure = _is_saved_failure(file)
         processor_sets_size = self.processor and not is_failure and not self.size_given
@@ -131,7 +132,7 @@ class Images(Files):
 
     def decoded(self, file: Path) -> np.ndarray:
         """One file's pixels at their own size, or as the processor makes them."""
-        with reading(file, "an image"), warnings.catch_warnings(action="ignore"), _open(file) as image:
+        with reading(file, "an image"), warnings.catch_warnings(action="ignore"), open_image(file) as image:
             seen = _as_seen(ImageOps.exif_transpose(image) if self.upright else image, self.channels)
             pixels = np.atleast_3d(np.asarray(seen))
         if self.processor is None or _is_saved_failure(file):
@@ -147,7 +148,7 @@ def _is_saved_failure(file: Path) -> bool:
     return SAVED_FAILURE.fullmatch(file.name) is not None
 
 
-def _input_size(model: Model) -> Size | None:
+def input_size(model: Model) -> Size | None:
     """The size of image that the model takes, if its files or its input shape tell."""
     if model.preprocessor.image_size is not None:
         return model.preprocessor.image_size
@@ -157,7 +158,7 @@ def _input_size(model: Model) -> Size | None:
     return None
 
 
-def _open(path: Path) -> Image.Image:
+def open_image(path: Path) -> Image.Image:
     """Reads the header alone. Our limit, which users can raise, takes the place of Pillow's."""
     pillow_limit = Image.MAX_IMAGE_PIXELS
     Image.MAX_IMAGE_PIXELS = None
@@ -174,7 +175,7 @@ def _open(path: Path) -> Image.Image:
 
 
 def _stored_width_and_height(path: Path) -> tuple[int, int]:
-    with _open(path) as image:
+    with open_image(path) as image:
         return image.size
 
 

@@ -58,7 +58,7 @@ def framed(data: Data, crop: float | None, resize: str | None) -> Data:
 
 def fitted(data: Data, model: Model) -> Data:
     """The data as this model's users feed it, with a doubtful guess where it cannot be. Call it before fitting."""
-    if len(data) == 0 or data.columns is not None:
+    if len(data) == 0 or data.columns is not None or data.annotations is not None:
         return data
     processor = model.preprocessor.resize
     stored = data.x.array if isinstance(data.x, Resized) else data.x

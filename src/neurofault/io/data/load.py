@@ -27,6 +27,7 @@ from neurofault.io.data import (
     media,
     npz,
 )
+from neurofault.io.data.regions import load as regions
 from neurofault.io.data.tables import cells, features
 from neurofault.io.data.tables.table_file import TableOptions
 from neurofault.io.data.transformed import ONLY_FOR_FILES, Transform, transformed
@@ -57,6 +58,11 @@ class _DataOptions:
     group: Sequence[str]
     text: Sequence[str]
     inputs: Sequence[str]
+    masks: str | PathLike[str] | None
+    pad: int | None
+    box_format: str | None
+    ignore: Sequence[int] | None
+    smoothed_masks: bool | None
 
     @property
     def chosen_split(self) -> str:
@@ -113,6 +119,11 @@ def load_data(
     text: Sequence[str] = (),
     inputs: Sequence[str] = (),
     transform: Transform | None = None,
+    masks: str | PathLike[str] | None = None,
+    pad: int | None = None,
+    box_format: str | None = None,
+    ignore: Sequence[int] | None = None,
+    smoothed_masks: bool | None = None,
 ) -> Data:
     """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
 
@@ -129,6 +140,12 @@ def load_data(
     crop: the share of a resized image's sides that is kept. resize: "crop" keeps its aspect ratio, "squeeze" does not.
     kind, max_value: as for `Data`.
     transform: for image files. It takes a PIL image and returns what the model gets, as in torchvision's ImageFolder.
+
+    A COCO JSON file, a YOLO data.yaml and a VOC folder give images with boxes. These are for those, and for masks:
+    masks: the folder of the masks, which have the names of the images.
+    resize: "letterbox", "letterbox-middle" or "squeeze". pad: the grey level around a letterboxed image.
+    box_format: how the boxes are written, such as "xyxy" or "cxcywh-shares", if not as their format has it.
+    ignore: the values of masks that are not judged. smoothed_masks: they were resized with interpolation.
 
     Given data that is loaded already, it returns that data with another size, crop, sample rate, kind or limit.
     """
@@ -151,6 +168,11 @@ def load_data(
         group=group,
         text=text,
         inputs=inputs,
+        masks=masks,
+        pad=pad,
+        box_format=box_format,
+        ignore=ignore,
+        smoothed_masks=smoothed_masks,
     )
     at_least("limit", limit, 1)
     at_least("sample_rate", sample_rate, 1)
@@ -200,6 +222,8 @@ def _from_disk(name: str | PathLike[str], options: _DataOptions, transform: Tran
         guesses.append(Guess("labels", sentence, "--label", doubtful=True))
     if options.group and not data.groups:
         data = _grouped_by_arrays(data, location, options.group)
+    if transform and data.annotations:
+        raise InputError("A transform would not move the boxes or masks. Give size, resize, mean and std instead.")
     if transform:
         data = transformed(head(data, options.limit), transform)
     data = _converted(data, options)
@@ -247,6 +271,11 @@ def _read(location: _Location, options: _DataOptions) -> tuple[Data, list[Guess]
     path = location.path
     label_file = location.label_file
     split = options.chosen_split
+    if label_file is None and not (location.array_files and location.is_folder):
+        masks = None if options.masks is None else Path(options.masks).expanduser()
+        with_regions = regions.read(path, options.split, masks, options.limit)
+        if with_regions is not None:
+            return with_regions, []
     if location.is_table:
         return _read_table(path, options), []
     labels_are_table = label_file is not None and _has_table_suffix(label_file)
@@ -296,7 +325,8 @@ def _chosen_file(location: _Location, candidates: list[Path]) -> list[Guess]:
 def _unknown_format(path: Path) -> InputError:
     fault = f"{path} is of no known data format." if path.exists() else f"There is no file or folder {path}."
     return InputError(
-        f"{fault} Give NPZ, NPY, IDX, CSV, Excel, Parquet, JSON Lines, a folder of images or audio, or one of: "
+        f"{fault} Give NPZ, NPY, IDX, CSV, Excel, Parquet, JSON Lines, a folder of images or audio, "
+        "a COCO JSON file, a YOLO data.yaml, a VOC folder, or one of: "
         f"{', '.join(downloads.PUBLISHED)}."
     )
 
@@ -314,6 +344,9 @@ def _grouped_by_arrays(data: Data, location: _Location, names: Sequence[str]) ->
 
 def _converted(data: Data, options: _DataOptions) -> Data:
     """The data with the kind, the scale, the sample rate, the size and the framing that the options ask for."""
+    data = regions.with_options(data, {name: value for name, value in vars(options).items() if value is not None})
+    if data.annotations is not None:
+        return data
     if options.kind is not None:
         data = revised(data, kind=options.kind)
     if options.max_value is not None:

@@ -39,6 +39,10 @@ def is_media(name: str) -> bool:
     return suffix.lower() in _suffixes()
 
 
+def is_image(file: Path) -> bool:
+    return is_media(file.name) and not _is_audio(file)
+
+
 def order_of(y: np.ndarray) -> np.ndarray:
     """The first row of each class, then the second of each, so that the first rows are a fair sample."""
     if y.ndim != 1:
@@ -54,7 +58,7 @@ def read(
     files = [files[row] for row in order]
     y = y[order]
     groups = {name: values[order] for name, values in groups.items()}
-    stamps = _stamps(files)
+    stamps = stamps_of(files)
 
     sounds = [file for file in files if _is_audio(file)]
     pictures = [file for file in files if not _is_audio(file)]
@@ -72,7 +76,7 @@ def _is_audio(file: Path) -> bool:
     return file.suffix.lower() in audio.SUFFIXES
 
 
-def _stamps(files: Sequence[Path]) -> str:
+def stamps_of(files: Sequence[Path]) -> str:
     """A digest of the files' names, sizes and times, which changes whenever a file does."""
     stamps = []
     with reading(files[0].parent, "a folder"):

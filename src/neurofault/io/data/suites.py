@@ -10,7 +10,7 @@ from neurofault.io.data import arrays, failures_csv
 from neurofault.io.data.load import load_data
 
 # Failures carry their labels and frozen columns, so these options of the data that they came from do not apply.
-NOT_FOR_SUITES = ("labels", "label", "freeze", "drop", "group", "text", "inputs")
+NOT_FOR_SUITES = ("labels", "label", "freeze", "drop", "group", "text", "inputs", "masks")
 
 
 def load_suite(name: str | PathLike[str], **options: Any) -> Data:

@@ -82,6 +82,7 @@ def beside(subject: Subject, data: Data) -> tuple[Subject, Subject]:
 
 
 def _subject(network: Network, data: Data, seed: int) -> Subject:
+    network = replace(network, task=network.task.with_options(network, data))
     labels = network.task.targets(data, network.model)
     data = revised(data, guesses=(*data.guesses, *labels.guesses))
     guesses = (*network.model.guesses, *data.guesses)
@@ -91,6 +92,8 @@ def _subject(network: Network, data: Data, seed: int) -> Subject:
 
 def _with_guesses_of(subject: Subject, data: Data) -> Data:
     """The subject's kind and scale hold for other data too, if that is of the same type and states no kind."""
+    if data.annotations and hasattr(data.x, "like") and isinstance(data.x, type(subject.data.x)):
+        return revised(data, x=data.x.like(subject.data.x))
     if data.normalisation is None and data.x.dtype.kind == "f":
         data = revised(data, normalisation=subject.data.normalisation or Normalisation())
     if data.kind or data.x.dtype != unpacked(subject.data).x.dtype:

@@ -12,6 +12,7 @@ from neurofault.io.fitting.arrangement import arrange
 from neurofault.io.fitting.configuration import configured
 from neurofault.io.fitting.guesses import arrangement_guesses
 from neurofault.io.fitting.normalised import with_normalisation
+from neurofault.io.fitting.regions import framing_guess
 from neurofault.io.fitting.scale import scale_guesses, space_of, with_columns
 from neurofault.io.fitting.trial import try_reading
 from neurofault.modalities.several import unpacked
@@ -27,7 +28,9 @@ def fit(model: Model, data: Data, device: torch.device) -> tuple[Reading, Data]:
         # Autograd refuses tensors that were made in inference mode, but not their copies.
         model = with_weights(model, {})
     model = configured(model, data)
-    model = task_for(model, data).prepared(model)
+    task = task_for(model, data)
+    task.require_labels(data)
+    model = task.prepared(model)
     data = unpacked(data)
     if holds_text(data) or model.tokenizer is not None:
         return _fit_text(model, data, device)
@@ -68,6 +71,8 @@ def _fit_numbers(model: Model, data: Data, device: torch.device) -> tuple[Readin
             *scale_guesses(decoded, arrangement.reading.space.main, model.bounds),
             *arrangement_guesses(arrangement, decoded),
         ]
+        if data.annotations:
+            guesses = [guess for guess in guesses if guess.topic != "layout"] + [framing_guess(decoded)]
         if inputs:
             guesses.append(inputs.guess)
         distinct_guesses = tuple(dict.fromkeys(guesses))

@@ -5,9 +5,10 @@ from typing import Any
 
 import torch
 
-from neurofault.core import Data, Model, Reading, all_labels, own_imports
+from neurofault.core import Data, Model, Need, Reading, all_labels, own_imports
 from neurofault.core.errors import InputError, brief
 from neurofault.io.fitting import misfit
+from neurofault.io.fitting.regions import try_regions
 from neurofault.runtime.borrowing import borrowed_briefly
 from neurofault.runtime.foreign import Foreign
 from neurofault.runtime.neurons import outputs
@@ -19,6 +20,8 @@ SAMPLE_ROWS = 2
 
 def try_reading(reading: Reading, data: Data, errors: list[Exception]) -> Reading | None:
     """The reading with its task and the key of the prediction. If the model refuses it, `errors` gets the reason."""
+    if Need.REGIONS in reading.task_type.offers:
+        return try_regions(reading, data, errors)
     model = reading.model
     steps = reading.preprocess
     try:

@@ -1,4 +1,4 @@
-"""Hugging Face classifiers and encoders of images and of text, by name or from a folder."""
+"""Hugging Face classifiers, encoders, detectors and segmenters, by name or from a folder."""
 
 import json
 import shutil
@@ -80,7 +80,8 @@ def read(name: str, trust: bool, task: str | None = None, strict: bool = True, t
         front_name = name if not tuned or _optional_json(name, TOKENIZER if text else PREPROCESSOR) else whole
         front_file = None if text else _file(front_name, PREPROCESSOR)
         classifier = "AutoModelForSequenceClassification" if text else "AutoModelForImageClassification"
-        module, report = _module("AutoModel" if for_features else classifier, whole, tuned, trust)
+        region_task, auto_class = foreign.region_task(config) or (None, classifier)
+        module, report = _module("AutoModel" if for_features else auto_class, whole, tuned, trust)
         transformers = require("transformers", "hf")
         front_type = transformers.AutoTokenizer if text else transformers.AutoImageProcessor
         front = tokenizer if text and tokenizer else front_type.from_pretrained(front_name, trust_remote_code=trust)
@@ -92,6 +93,10 @@ def read(name: str, trust: bool, task: str | None = None, strict: bool = True, t
     source = ModelSource("Hugging Face", "", files, write, (), unloaded=unloaded)
     model = Model(module, source=source, guesses=guesses)
     model = replace(model, tokenizer=with_vocabulary(front, name)) if text else _with_processor(model, front, name)
+    if region_task and not for_features:
+        keeps_shape = getattr(front, "do_pad", False) and "max_height" in dict(getattr(front, "size", None) or {})
+        preprocessor = replace(model.preprocessor, framing="letterbox" if keeps_shape else "squeeze")
+        return replace(model, task=region_task, preprocessor=preprocessor)
     if not for_features:
         classes = [str(module.config.id2label[number]) for number in range(module.config.num_labels)]
         named = len(classes) > 1 and classes[0] != "LABEL_0"

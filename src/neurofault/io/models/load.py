@@ -1,6 +1,6 @@
 """Chooses the reader for a model, and saves a model in the format that it came in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
@@ -94,6 +94,11 @@ def load_model(
     multi_label: bool | None = None,
     task: str | None = None,
     pooling: str | None = None,
+    decode: str | Callable[..., Any] | None = None,
+    score_threshold: float | None = None,
+    nms: float | None = None,
+    output_boxes: str | None = None,
+    output_frame: str | None = None,
 ) -> Model:
     """A model from a file, `file.py:name` with `weights`, a Hugging Face folder, `hf:name` or `timm:name`.
 
@@ -101,7 +106,7 @@ def load_model(
     formats that can run code when loaded. The other options are those of `Model`, and take the place of what the file
     says. `transformer` may also be a file that joblib or pickle wrote, which needs `trust`. `tokenizer` may also be a
     folder, or a model's name on the hub. Without `strict`, layers that the weights lack keep their initial values, and
-    `diagnose` can then name them.
+    `diagnose` can then name them. `decode` may also be "file.py:function".
 
     Given a model that is loaded already, it returns that model with these options changed and the others kept.
     """
@@ -113,6 +118,9 @@ def load_model(
         transformer_file = existing(Path(transformer).expanduser())
         source = replace(source, files=(*source.files, transformer_file))
         transformer = _read_transformer(transformer_file, trust)
+    if isinstance(decode, str):
+        source = replace(source, files=(*source.files, _split_name(decode)[0]))
+        decode = python_file.function_named(decode, "--decode")
     model_options: dict[str, Any] = {
         "bounds": bounds,
         "mean": mean,
@@ -134,6 +142,11 @@ def load_model(
         "multi_label": multi_label,
         "task": task,
         "pooling": pooling,
+        "decode": decode,
+        "score_threshold": score_threshold,
+        "nms": nms,
+        "output_boxes": output_boxes,
+        "output_frame": output_frame,
     }
     given = {option: value for option, value in model_options.items() if value is not None}
     return _with_bounds(replace(model, source=source, **given))

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
@@ -15,8 +16,9 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from neurofault.core import Model, with_weights
-from neurofault.core.errors import InputError, brief
+from neurofault.core.errors import InputError, brief, reading
 from neurofault.core.imports import PREFIX, Imports, top_package
+from neurofault.core.limits import existing
 from neurofault.io.models import unloaded
 
 Arguments = Callable[[Any], Mapping[str, Any]]  # gives the keywords to call a class or a function with
@@ -44,6 +46,19 @@ def running(imports: Imports) -> Iterator[None]:
 
 def importing_from(folder: Path) -> AbstractContextManager[None]:
     return running(Imports.of(folder))
+
+
+def function_named(name: str, what: str) -> Callable[..., Any]:
+    """The function that `file.py:function` names. `what` is the option that gave it."""
+    file, _, attribute = name.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"{what} is {name!r}. Give a Python file and a function in it, as in head.py:decode.")
+    path = Path(file).expanduser()
+    with reading(existing(path), "Python"), importing_from(path.parent):
+        function = runpy.run_path(str(path)).get(attribute)
+    if not callable(function):
+        raise InputError(f"{file} has no function {attribute!r}, which {what} names.")
+    return function
 
 
 @contextmanager

@@ -10,15 +10,29 @@ from neurofault.core.errors import InputError
 _FROM_KERAS = 'save the Keras model that it came from with model.save("model.keras")'
 _CONVERT = "Convert it to ONNX with `python -m tf2onnx.convert {} --output model.onnx`"
 _WRAP = "give file.py:name for a torch module that wraps it and returns"
-_NEEDED = "neurofault needs one tensor of real numbers in, and one set of class scores or one regression out."
+_NEEDED = "neurofault needs one tensor of real numbers in, and class scores, a regression, boxes or masks out."
 # By a pattern in the name of the transformers class.
 _TASKS = {
-    "Detection": ("an object detection model", "one score per class, such as the greatest over its boxes"),
-    "Segmentation": ("a segmentation model", "one score per class, such as the mean over its pixels"),
+    "Detection": ("a detector that needs more than images", "boxes, scores and labels, as torchvision's detectors do"),
+    "Segmentation": ("a segmenter of instances or prompts", "a map of logits for each class"),
     "DepthEstimation": ("a depth estimation model", "a few numbers per image, and pass --tolerance"),
     "Audio|CTC|Whisper|Speech|Wav|Hubert": ("an audio model", "class scores for a batch of waveforms"),
     "Video": ("a video model", "class scores for a batch of clips"),
 }
+# By a pattern in the name of the transformers class: the task, and the class that loads such a model.
+_REGION_TASKS = {
+    "ForObjectDetection": ("detection", "AutoModelForObjectDetection"),
+    "ForSemanticSegmentation": ("segmentation", "AutoModelForSemanticSegmentation"),
+    "Mask2?Former.*Segmentation": ("segmentation", "AutoModelForUniversalSegmentation"),
+}
+
+
+def region_task(config: Mapping[str, Any]) -> tuple[str, str] | None:
+    """For a detector or a segmenter that takes images alone: its task, and the Auto class that loads it."""
+    classes = ", ".join(config.get("architectures") or ())
+    if "text_config" in config:
+        return None
+    return next((task for pattern, task in _REGION_TASKS.items() if re.search(pattern, classes)), None)
 
 
 def refuse_tensorflow(path: Path) -> None:
@@ -52,7 +66,7 @@ def has_no_head(config: Mapping[str, Any]) -> bool:
 def refuse_other_tasks(name: str, config: Mapping[str, Any], for_features: bool) -> None:
     """`config` is a Hugging Face model's config.json. With `for_features`, the model is loaded without its head."""
     classes = ", ".join(config.get("architectures") or ())
-    if "ImageClassification" in classes or is_text_classifier(config):
+    if "ImageClassification" in classes or is_text_classifier(config) or region_task(config):
         return
     if for_features and {"vision_config", "text_config"} <= config.keys():
         raise InputError(

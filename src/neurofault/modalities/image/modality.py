@@ -86,7 +86,8 @@ class Image(Signal):
         """The commonest mistake that leaves a model poor but above chance is photos that are not normalised."""
         model = subject.network.model
         unscaled = model.mean is None and model.std is None and model.bounds is None
-        if not (is_colour(subject.network.space) and unscaled) or subject.score > 0.8 or subject.near_chance:
+        is_poor = subject.score <= 0.8 and not (subject.near_chance or subject.network.offers(Need.REGIONS))
+        if not (is_colour(subject.network.space) and unscaled and is_poor):
             return []
         return ["The model gets pixels from 0 to 1. If it was trained on others, give --mean and --std, or --bounds."]
 

@@ -11,7 +11,7 @@ from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.report.exhibits.failures import embedding, gallery, tallies
 from neurofault.report.exhibits.findings import example_strips
 from neurofault.report.exhibits.inputs import Exhibits, short_names, shown, thumbnails_of
-from neurofault.report.exhibits.mistakes import mistakes
+from neurofault.report.exhibits.mistakes import mistakes, of_classes
 from neurofault.report.exhibits.neurons import exciting_inputs, network_map
 from neurofault.report.exhibits.rows import listed_rows
 from neurofault.search.record import SearchRecord
@@ -31,6 +31,7 @@ def collect(
     exhibits = _description(subject, thumbnails)
     exhibits |= mistakes(subject, thumbnails)
     exhibits |= subject.task.exhibits(subject)
+    exhibits |= of_classes(subject)
     exhibits |= example_strips(subject, findings)
     if ranking and ranking.neurons:
         exhibits |= network_map(subject, ranking)

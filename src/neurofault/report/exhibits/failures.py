@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from neurofault.core import Arrays, Subject, turns
+from neurofault.core import Arrays, Need, Subject, turns
 from neurofault.core.thumbnails import Thumbnails
+from neurofault.report.exhibits import regions
 from neurofault.report.exhibits.inputs import Exhibits, affordable, answer_texts, prefixed, shown
 from neurofault.search.record import SearchRecord
 
@@ -50,6 +51,10 @@ def gallery(subject: Subject, thumbnails: Thumbnails, failures: Arrays) -> Exhib
         "distance": failures["distance"][chosen],
     }
     arrays |= thumbnails.of_failures(subject, seeds, failures["x"][chosen])
+    if subject.network.offers(Need.REGIONS):
+        arrays["picture"] = regions.pictures(
+            subject, failures["x"][chosen], subject.y[seeds], predicted, with_labels=False
+        )
     return prefixed("failure", arrays) | shown(subject, thumbnails, "seed", seeds)
 
 

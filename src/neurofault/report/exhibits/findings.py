@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from neurofault.core import Examples, Finding, Subject
+from neurofault.core import Examples, Finding, Need, Subject
+from neurofault.core.paired import PairedScores
+from neurofault.diagnosis.variants import variant
 from neurofault.report.exhibits.inputs import Exhibits, shown, thumbnails_of
 
 MOST_EXAMPLES = 10
@@ -28,6 +30,15 @@ def example_strips(subject: Subject, findings: Sequence[Finding]) -> Exhibits:
     return exhibits
 
 
+def _before_and_after(subject: Subject, finding: Finding) -> list[Examples]:
+    """The images that gain the most from the cure."""
+    if not isinstance(finding.effect, PairedScores):
+        return []
+    rows = finding.effect.rows[np.argsort(-finding.effect.row_gains)[:2]]
+    cured = variant(subject, finding.cure.options).with_weights(finding.cure.weights)
+    return [Examples("Without the cure", subject.take(rows)), Examples("With this cure alone", cured.take(rows))]
+
+
 def _default_examples(subject: Subject, finding: Finding) -> list[Examples]:
     """The rows to show for a finding that brings no examples of its own."""
     evaluation = subject.evaluation
@@ -37,6 +48,8 @@ def _default_examples(subject: Subject, finding: Finding) -> list[Examples]:
     if finding.cause == "leakage":
         caption = "Rows that are in the training data too"
         rows = np.searchsorted(subject.index, finding.details["rows"])
+    elif subject.network.offers(Need.REGIONS):
+        return _before_and_after(subject, finding)
     elif effect and finding.cause != "class-order":
         caption = "Mistakes that the cure puts right"
         fixed = effect.rows[effect.changed & ~effect.without]

@@ -6,9 +6,10 @@ from collections import Counter
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neurofault.core import Subject
+from neurofault.core import Need, Subject
 from neurofault.core.thumbnails import Thumbnails
 from neurofault.diagnosis.effort import share_for
+from neurofault.report.exhibits import regions
 
 Exhibits = dict[str, ArrayLike]  # by name, what becomes the arrays of exhibits.npz
 
@@ -75,5 +76,8 @@ def shown(
     if "file" in batch.columns:
         arrays["file"] = batch.columns["file"]
     stored = batch.stored if changed is None else changed[rows]
-    arrays |= thumbnails.of_rows(subject.network.space.main_of(stored), usual or subject)
+    if subject.network.offers(Need.REGIONS):
+        arrays["picture"] = regions.pictures(subject, stored, batch.y, evaluation.answer, with_labels=group != "seed")
+    else:
+        arrays |= thumbnails.of_rows(subject.network.space.main_of(stored), usual or subject)
     return prefixed(group, arrays)

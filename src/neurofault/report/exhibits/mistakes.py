@@ -3,6 +3,7 @@
 import numpy as np
 
 from neurofault.core import Evaluation, Subject
+from neurofault.core.region_task import RegionTask
 from neurofault.core.thumbnails import Thumbnails
 from neurofault.report.exhibits.inputs import Exhibits, shown
 
@@ -28,6 +29,21 @@ def mistakes(subject: Subject, thumbnails: Thumbnails) -> Exhibits:
     if examples:
         exhibits |= shown(subject, thumbnails, "mistake", np.concatenate(examples))
     return exhibits
+
+
+def of_classes(subject: Subject) -> Exhibits:
+    """For boxes and masks: each class's units, how many of them are found, and its score."""
+    task = subject.task
+    if not isinstance(task, RegionTask):
+        return {}
+    units = subject.units
+    count = len(task.classes.names)
+    return {
+        "class_units": np.bincount(units.label, minlength=count),
+        "class_images": np.bincount(task.members(subject.y)[1], minlength=count),
+        "class_found": np.bincount(units.label[units.passed], minlength=count),
+        "class_scores": task.class_scores(subject.evaluation, subject.y),
+    }
 
 
 def _confusions(evaluation: Evaluation, class_count: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from neurofault.core import Arrays, Subject, turns
+from neurofault.core import Arrays, Need, Subject, turns
 from neurofault.core.strings import compact
 from neurofault.core.thumbnails import Thumbnails
 from neurofault.report.exhibits.inputs import Exhibits, prefixed, shown
@@ -61,6 +61,10 @@ def _columns(subject: Subject, rows: np.ndarray, sets: Arrays, doubt: np.ndarray
     }
     for name, column in subject.task.listed(evaluation, subject.y[rows], subject.names).items():
         columns[name] = [text[:TEXT_LENGTH] for text in column] if isinstance(column, list) else column
+    if subject.network.offers(Need.REGIONS):
+        member_rows, classes = subject.task.members(subject.y[rows])
+        by_row = np.split(classes, np.searchsorted(member_rows, np.arange(1, len(rows))))
+        columns["classes"] = [" ".join(map(str, own)) for own in by_row]
     files = subject.data.paths
     if files:
         columns["file"] = [str(files[place])[-TEXT_LENGTH:].encode(errors="replace") for place in places]

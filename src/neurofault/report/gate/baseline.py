@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurofault.core import Arrays, Data, Files, Subject, checksums, holds_text
+from neurofault.core import Arrays, Data, Files, Need, Subject, checksums, holds_text
 from neurofault.core.copies import first_rows
 from neurofault.core.errors import InputError, counted, reading
 from neurofault.core.result import SCHEMA, Json
@@ -75,7 +75,7 @@ class Baseline:
             rows = rows_of_today(rows, lambda: folder.read_result(path)["settings"])
             return cls(
                 path=path,
-                accuracy=float(rows["passed"].mean()),
+                accuracy=float(rows.get("score", rows["passed"].mean())),
                 distance=float(rows["distance"]),
                 generator=str(rows["generator"]),
                 wanted=int(rows["wanted"]),
@@ -84,7 +84,8 @@ class Baseline:
 
     def require_same(self, subject: Subject, distance: float, generator: str) -> None:
         """Refuses other data or another search, under which a difference would say nothing about the model."""
-        if self.rows["label"].shape[1:] != subject.y.shape[1:] or self.rows["task"] != subject.task.name:
+        is_alike = subject.network.offers(Need.REGIONS) or self.rows["label"].shape[1:] == subject.y.shape[1:]
+        if not is_alike or self.rows["task"] != subject.task.name:
             raise self._refusal("its labels are of another kind")
         shared = shared_rows(self.rows, subject)
         relabelled = int(shared.baseline.relabelled.sum())
@@ -170,6 +171,9 @@ class Baseline:
         broken_now = np.isin(places, np.intersect1d(rows["broken"], searched_by_both))
         sound_then = shared.baseline.passed & ~broken_then
         sound_now = rows["passed"][shared.now] & ~broken_now
+        if "unit_passed" in rows:  # an image counts by the objects that it has lost and gained
+            balance = np.bincount(rows["unit_row"], rows["unit_passed"] * 1 - self.rows["unit_passed"], len(places))
+            return {"newly_broken": places[balance < 0], "newly_fixed": places[balance > 0]}
         return {"newly_broken": places[sound_then & ~sound_now], "newly_fixed": places[sound_now & ~sound_then]}
 
     def described(self, changed: dict[str, np.ndarray]) -> Json:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurofault.core import Subject
-from neurofault.core.errors import listing
+from neurofault.core import Need, Subject
+from neurofault.core.errors import capitalised, listing
 from neurofault.core.statistics import interval
 from neurofault.diagnosis.examination import Examination
 from neurofault.diagnosis.outcome import Found, NotTested
@@ -29,7 +29,7 @@ def min_accuracy(passed: np.ndarray, least: float, metric: str) -> Condition:
     right = int(passed.sum())
     total = len(passed)
     held = right / total >= least
-    measured = f"{metric.capitalize()} is {right / total:.2%} ({right:,} of {total:,})"
+    measured = f"{capitalised(metric)} is {right / total:.2%} ({right:,} of {total:,})"
     relation = "at least" if held else "below"
     return Condition("min-accuracy", held, f"{measured}, {relation} the required {100 * least:g}%.")
 
@@ -40,9 +40,10 @@ def answers(subject: Subject) -> Condition:
     return Condition("answers", False, f"The model cannot answer, since {why}.")
 
 
-def max_disagree(differ: np.ndarray, most: float) -> Condition:
-    held = bool(differ.mean() <= most)
-    measured = f"The two answer {differ.mean():.2%} of the inputs differently ({differ.sum():,} of {len(differ):,})"
+def max_disagree(changed: int, total: int, noun: str, most: float) -> Condition:
+    share = changed / max(total, 1)
+    held = share <= most
+    measured = f"The two answer {share:.2%} of the {noun} differently ({changed:,} of {total:,})"
     relation = "within" if held else "over"
     return Condition("max-disagree", held, f"{measured}, {relation} the allowed {100 * most:g}%.")
 
@@ -92,12 +93,18 @@ def fail_on(causes: Collection[str], diagnosed: Examination) -> Condition:
 def accuracy_of(subject: Subject, least: float) -> Condition:
     """The condition `min_accuracy`, made so that a model cannot meet it by giving the commonest class for every row."""
     evaluation = subject.evaluation
+    if subject.network.offers(Need.REGIONS):
+        held = subject.score >= least
+        measured = f"{capitalised(subject.task.metric)} is {subject.score:.2%} on {len(subject):,} images"
+        return Condition(
+            "min-accuracy", held, f"{measured}, {'at least' if held else 'below'} the required {100 * least:g}%."
+        )
     condition = min_accuracy(evaluation.passed, least, subject.task.metric)
     if not condition.passed or least == 0:
         return condition
     sole_answer = subject.task.sole_answer(subject)
     if sole_answer:
-        message = f"{subject.task.metric.capitalize()} is {subject.score:.2%}, but {sole_answer}."
+        message = f"{capitalised(subject.task.metric)} is {subject.score:.2%}, but {sole_answer}."
         return Condition(condition.name, False, message)
     message = condition.message
     low, _ = interval(evaluation.passed.sum(), len(subject))

@@ -13,7 +13,7 @@ import numpy as np
 from neurofault.core import Need, Subject
 from neurofault.core.collapse import Answers, collapsed
 from neurofault.core.copies import first_rows
-from neurofault.core.errors import InputError, listing
+from neurofault.core.errors import InputError, capitalised, listing
 from neurofault.core.groups import MANY_GROUPS
 from neurofault.core.statistics import design_effect, sign_test
 from neurofault.report.gate import absences
@@ -179,7 +179,7 @@ def _answers_by(member: np.ndarray, subject: Subject, shared: Shared) -> Answers
 
 def _of_all_rows(subject: Subject, shared: Shared, clusters: np.ndarray) -> list[Drop]:
     one_group = np.zeros(len(shared.now), int)
-    return _drops([subject.task.metric.capitalize()], _answers_by(one_group, subject, shared), clusters)
+    return _drops([capitalised(subject.task.metric)], _answers_by(one_group, subject, shared), clusters)
 
 
 def _of_classes(subject: Subject, shared: Shared, clusters: np.ndarray) -> list[Drop]:

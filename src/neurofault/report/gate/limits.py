@@ -8,7 +8,7 @@ from neurofault.core.errors import InputError
 from neurofault.core.options import share
 from neurofault.diagnosis.catalogue import CAUSES
 from neurofault.diagnosis.examination import Examination
-from neurofault.report.gate import conditions, drops
+from neurofault.report.gate import conditions, credit_drops, drops
 from neurofault.report.gate.baseline import Baseline
 from neurofault.report.gate.conditions import Condition
 from neurofault.search.record import SearchRecord
@@ -61,7 +61,8 @@ class Limits:
         if self.max_broken is not None:
             judged.append(conditions.max_broken(subject, search, self.max_broken))
         if baseline:
-            judged += drops.conditions(subject, baseline, self.max_drop, self.max_class_drop)
+            of_drops = credit_drops if subject.network.offers(Need.REGIONS) else drops
+            judged += of_drops.conditions(subject, baseline, self.max_drop, self.max_class_drop)
         if self.fail_on:
             judged.append(conditions.fail_on(self.fail_on, examination))
         return judged

@@ -44,6 +44,7 @@
     wrong: (n) => wrong(n),
     set: (n, name) => Math.floor(data.columns.sets[n] / 2 ** data.set_names.indexOf(name)) % 2,
     group: (n, [column, value]) => data.columns.groups[n][data.group_names.indexOf(column)] === value,
+    holds: (n, label) => data.columns.classes[n].split(" ").includes(`${label}`),
     tagged: (n, name) => has(data.columns.truth[n], name),
     alarm: (n, name) => has(data.columns.answer[n], name) && !has(data.columns.truth[n], name),
   };

@@ -1,28 +1,13 @@
 """Finding the prediction in whatever a module returns."""
 
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from neurofault.core.errors import InputError
-
-
-def parts(result: Any) -> dict[str, Any]:
-    """The members of a mapping, sequence or object, by their names or places."""
-    if isinstance(result, Mapping):
-        return {str(key): value for key, value in result.items()}
-    if hasattr(result, "_asdict"):
-        return dict(result._asdict())
-    if isinstance(result, tuple | list):
-        return {str(place): value for place, value in enumerate(result)}
-    if is_dataclass(result):
-        return {item.name: getattr(result, item.name) for item in fields(result)}
-    if hasattr(result, "logits"):
-        return {"logits": result.logits}
-    return dict(getattr(result, "__dict__", {}))
+from neurofault.core.tensors import parts
 
 
 def is_prediction(value: Any, rows: int) -> bool:
@@ -43,11 +28,11 @@ def not_scores(shape: tuple[int, ...], records: bool = False) -> InputError:
         kind = "a detection or sequence model"
     elif len(shape) == 4:
         kind = "a segmentation model"
-    what = f" That is the output of {kind}, which neurofault cannot judge." if kind else ""
+    what = f" That is the output of {kind}, and the data has one label for each row." if kind else ""
     return InputError(
-        f"The model runs, but 2 inputs gave an output of shape {shape}, not (2, classes).{what} Give a model with one "
-        "row of scores for each input, such as its classifier alone. If these are features, give --task embedding and "
-        "--pooling mean."
+        f"The model runs, but 2 inputs gave an output of shape {shape}, not (2, classes).{what} For a detector, give "
+        "a COCO JSON file, a YOLO data.yaml or a VOC folder. For a segmenter, give the images with --masks. If these "
+        "are features, give --task embedding and --pooling mean."
     )
 
 

@@ -55,7 +55,7 @@ def _proposal(subject: Subject, options: Options, needs_partner: bool) -> Propos
         "preprocessing",
         Cure(options=options),
         Complexity.REARRANGEMENT if options.keys() <= REARRANGING else Complexity.ADJUSTMENT,
-        f"The model expects {' and '.join(_expectations(subject, options))}",
+        f"The model expects {' and '.join(expectations(subject, options))}",
         "Fed that way",
         advice=in_own_pipeline(subject, options),
         # A table has so many candidates that one of them favours whichever classes the data has most of.
@@ -65,7 +65,7 @@ def _proposal(subject: Subject, options: Options, needs_partner: bool) -> Propos
     )
 
 
-def _expectations(subject: Subject, options: Options) -> list[str]:
+def expectations(subject: Subject, options: Options) -> list[str]:
     """Says each of the options in words that follow "The model expects"."""
     phrases = []
     if "channels" in options:

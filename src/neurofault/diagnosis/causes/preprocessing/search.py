@@ -27,7 +27,7 @@ def best_options(case: Case, any_order: bool) -> Options:
         in_own_order = _descend(race, left_out="columns")
         if _p_value(race, in_own_order, options) > P_VALUE:
             options = in_own_order
-    return _changes(case.subject, options)
+    return changes_among(case.subject, options)
 
 
 def _descend(race: Race, left_out: str = "") -> Options:
@@ -81,7 +81,7 @@ def _p_value(race: Race, fewer: Options, options: Options) -> float:
     return Paired.of(race.case.subject, race.rows, race.passed(fewer), race.passed(options)).p_value
 
 
-def _changes(subject: Subject, options: Options) -> Options:
+def changes_among(subject: Subject, options: Options) -> Options:
     """Returns those of the options that differ from what the user has."""
     model = subject.network.model
     space = subject.network.space.main

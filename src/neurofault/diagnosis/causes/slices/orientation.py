@@ -27,7 +27,7 @@ def finding(case: Case, rows: np.ndarray) -> Finding | None:
     misorientation = subject.modality.misorientation(subject.network.space)
     passed = subject.evaluation.passed
     mistakes = np.random.default_rng(subject.seed).permutation(rows[~passed[rows]])
-    if not misorientation or not subject.network.offers(Need.LONE_ROWS) or not passed.any():
+    if not misorientation or not subject.network.offers(Need.ONE_ANSWER) or not passed.any():
         return None
     if len(mistakes) < max(SMALLEST_SHARE * len(rows), LEAST_FIXED) or not case.affords(3 * SCREENED):
         return None

@@ -54,16 +54,17 @@ def _judge_untrained(case: Case, names: list[str]) -> Outcome:
     rows = case.rows(np.arange(len(subject)), np.clip(case.passes / SHUFFLES, *ROWS))
     own = subject.evaluate(rows)
     shuffled = [_shuffled(case, names, rows, seed) for seed in range(SHUFFLES)]
-    scores = np.array([evaluation.accuracy for evaluation in shuffled])
+    scores = np.array([subject.task.score(evaluation, subject.y[rows]) for evaluation in shuffled])
+    score = subject.task.score(own, subject.y[rows])
     changed = np.mean([subject.task.differ(own, evaluation, subject.y[rows]).mean() for evaluation in shuffled])
     has_effect = any(not np.array_equal(own.loss, evaluation.loss) for evaluation in shuffled)
     layers = _layers(subject.network, names)
 
-    lead = (own.accuracy - scores.mean()) / (scores.std(ddof=1) + 1 / len(rows))
+    lead = (score - scores.mean()) / (scores.std(ddof=1) + 1 / len(rows))
     is_relied_on = not subject.near_chance and lead > (LUCKY if case.is_impaired else USUAL)
     if is_relied_on and not _is_plainly_lacking(case, names):
         symptom = f"The weights of {listing(layers)} look like initial values, and the other layers rely on them."
-        return NotFound(symptom=f"{symptom} {_why(subject.network, names)}".strip() if own.accuracy < 1 - FAR else "")
+        return NotFound(symptom=f"{symptom} {_why(subject.network, names)}".strip() if score < 1 - FAR else "")
     if _may_be_fine_tuned(case, names):
         return NotFound()
     if not has_effect or (changed < LEAST_CHANGED and not subject.near_chance):
@@ -72,7 +73,7 @@ def _judge_untrained(case: Case, names: list[str]) -> Outcome:
     noun = "layer" if len(layers) == 1 else "layers"
     evidence = (
         f"They hold random initial values. With those shuffled, {subject.task.metric} is {scores.min():.1%} to "
-        f"{scores.max():.1%} on {len(rows):,} rows, and as they are {own.accuracy:.1%}. {_why(subject.network, names)}"
+        f"{scores.max():.1%} on {len(rows):,} rows, and as they are {score:.1%}. {_why(subject.network, names)}"
     )
     finding = Finding(
         "weights",

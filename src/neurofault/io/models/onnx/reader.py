@@ -1,5 +1,6 @@
 """Reads ONNX files, and writes repaired ones."""
 
+import ast
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neurofault.core import Guess, Model, ModelSource
+from neurofault.core import Guess, Model, ModelSource, Preprocessor
 from neurofault.core.errors import InputError, brief, reading, require
 from neurofault.core.limits import within
 from neurofault.io.models import rebatch
@@ -25,16 +26,31 @@ LAYER_OPERATORS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU")  # 
 
 
 def read(path: Path, weights: Path | None, trust: bool) -> Model:
-    require("onnx", "onnx")  # A missing library is reported before anything about the file.
+    onnx = require("onnx", "onnx")  # A missing library is reported before anything about the file.
     with reading(path, "ONNX"):
         proto, data_files = _load(path)
-        files = (path, *data_files)
-        try:
-            module = Graph(proto, str(path))
-            layer_names = _layer_names(proto.graph, module)
-            _try_out(module)
-        except InputError as refusal:
-            return _in_onnxruntime(files, refusal)
+        takes_bytes = any(value.type.tensor_type.elem_type == onnx.TensorProto.UINT8 for value in proto.graph.input[:1])
+        classes = _detectors_classes(proto)
+        model = _in_torch(proto, (path, *data_files))
+    return replace(model, classes=classes, preprocessor=Preprocessor(bounds=(0, 255) if takes_bytes else None))
+
+
+def _detectors_classes(proto: Any) -> list[str] | None:
+    """Ultralytics writes their names into the file, as a dictionary in Python's notation."""
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    if metadata.get("task") not in ("detect", "segment") or "names" not in metadata:
+        return None
+    return [str(name) for _, name in sorted(ast.literal_eval(metadata["names"]).items())]
+
+
+def _in_torch(proto: Any, files: tuple[Path, ...]) -> Model:
+    path, *data_files = files
+    try:
+        module = Graph(proto, str(path))
+        layer_names = _layer_names(proto.graph, module)
+        _try_out(module)
+    except InputError as refusal:
+        return _in_onnxruntime(files, refusal)
     skeleton = module.skeleton
 
     def write(out: Path, changed: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from neurofault.core import Model, ModelSource
+from neurofault.core import Model, ModelSource, Preprocessor
 from neurofault.core.errors import InputError, reading
 from neurofault.core.limits import within
 from neurofault.io.models.rebatch import padded_rows
@@ -27,7 +27,15 @@ def read(path: Path, weights: Path | None, trust: bool) -> Model:
     if input_count != 1:
         raise InputError(f"{path} has {input_count} inputs. Give a model with one input.")
     source = ModelSource("TensorFlow Lite", files=(path,), suffixes=(".tflite",))
-    return Model(module, input_shape=list(module.shape), source=source)
+    preprocessor = Preprocessor(bounds=_bounds_of_bytes(module.input_tensor))
+    return Model(module, input_shape=list(module.shape), source=source, preprocessor=preprocessor)
+
+
+def _bounds_of_bytes(tensor: Any) -> tuple[float, float] | None:
+    if DTYPES[tensor.type] not in (torch.uint8, torch.int8):
+        return None
+    grid = grid_of(tensor)
+    return grid.ends if grid else (0, 255)
 
 
 class Lite(Foreign):

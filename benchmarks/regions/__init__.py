@@ -1,0 +1,1 @@
+"""Detectors and segmenters, and the faults that are planted in their pipelines and their labels."""

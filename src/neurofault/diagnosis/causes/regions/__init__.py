@@ -1,0 +1,1 @@
+"""How causes are tested in detectors and segmenters, where that differs."""

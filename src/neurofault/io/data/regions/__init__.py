@@ -1,0 +1,1 @@
+"""Readers of images with boxes or masks."""

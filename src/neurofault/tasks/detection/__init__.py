@@ -1,0 +1,1 @@
+"""Object detection, scored by COCO's average precision."""

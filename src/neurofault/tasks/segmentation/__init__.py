@@ -1,0 +1,1 @@
+"""Semantic segmentation, scored by the mean IoU of the classes that occur in the masks."""
