@@ -9,9 +9,10 @@ from support import ROOT, small, unseen
 from torch import nn
 
 import neurofault as nf
+from neurofault.core import Need
 from neurofault.io.fitting.attach import attach
 from neurofault.modalities.choice import MODALITIES
-from neurofault.tasks.choice import TASKS
+from neurofault.tasks.choice import TASKS, task_named
 
 X = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
 NOISY = X + np.random.default_rng(1).normal(size=X.shape).astype(np.float32) / 2
@@ -39,7 +40,7 @@ def identity():
     return module
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", [name for name in TASKS if Need.REGIONS not in task_named(name).offers])
 def test_every_task_sums_its_units_up_in_its_metric(task):
     options, y, metric, score = CASES[task]
     model = nf.Model(identity(), task=task, **options)

@@ -316,7 +316,8 @@ def _diagnose(run: Run, order: Order, plan: Plan, background: Background) -> Exa
 
 
 def _no_ranking(run: Run, order: Order, plan: Plan, examination: Examination) -> Ranking:
-    empty = Ranking(verdict=f"No neurons were ranked: {examination.not_tested['neuron']}.")
+    reason = examination.not_tested.get("neuron", "the model makes too few mistakes")
+    empty = Ranking(verdict=f"No neurons were ranked: {reason}.")
     return run.stamp_part(empty, {"method": plan.localizer.name, "top": order.top, "options": plan.localizer})
 
 

@@ -77,6 +77,9 @@ class RegionTask(Task):
     def output_count(self) -> int | None:
         """The number of the model's classes, if its outputs show that."""
 
+    def output_name(self, number: int) -> str:
+        return self.output_names[number] if 0 <= number < len(self.output_names) else f"class {number}"
+
     @abstractmethod
     def frames(self, y: np.ndarray) -> np.ndarray:
         """(rows, 4): the left, top, width and height of each image on its canvas."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from neurofault.core import Cure, Finding, Paired
 from neurofault.core.options import as_typed
+from neurofault.core.paired import PairedScores
 from neurofault.diagnosis.catalogue import CAUSES
 from neurofault.diagnosis.effect import Answers, Effect
 from neurofault.diagnosis.experiments import Complexity, Proposal
@@ -114,6 +115,9 @@ class Confirmation:
     def _objection(self, proposal: Proposal) -> NotFound | NotTested | None:
         effect = self.effect(proposal)
         p_value = P_VALUE if proposal.for_class is not None else CONFIRMED / len(self.chosen.proposals)
+        if p_value <= effect.p_value < PROMISING and isinstance(effect.answers, PairedScores) and effect.matters:
+            symptom = as_symptom(proposal.cause, proposal.cure, effect.answers, "on so few images it may be chance")
+            return NotTested(TOO_FEW_ROWS.reason, symptom=symptom)
         if effect.p_value >= p_value:
             return TOO_FEW_ROWS if _is_large(effect) else self._ruled_out_if_the_rows_suffice()
         if not (proposal.is_large or self._matters(proposal)):

@@ -121,8 +121,9 @@ class Effect:
         """Whether enough answers are put right. A change that only makes the model surer does not matter."""
         if self.recall is not None:
             return len(self.recall) > 0 and self.recall.gain >= LEAST_RECALL_GAIN and self.gain > 0
-        if isinstance(self.answers, PairedScores):
-            return min(self.gain, self.answers.gain) >= _least(self.mistakes[0].mean()) and self.gain > 0
+        if isinstance(self.answers, PairedScores):  # a mean over classes hides a fault in a few common ones
+            least = _least(self.mistakes[0].mean())
+            return self.gain > least and self.answers.gain > (least if self.gain < 3 * LEAST_GAIN else 0)
         is_more_than_a_few = self.gain * self.mistakes.shape[1] >= LEAST_ROWS_GAINED
         return self.lowers_loss and is_more_than_a_few and self.gain >= _least(self.mistakes[0].mean())
 

@@ -18,7 +18,7 @@ def symptoms(case: Case, of_drift: bool) -> list[str]:
     """`of_drift` is false where a finding tells of the difference from the training data already."""
     subject = case.subject
     if isinstance(subject.task, RegionTask):
-        return subject.task.symptoms(subject.evaluation, subject.y)
+        return subject.task.symptoms(subject.evaluation, subject.y) or _classes_never_found(subject)
     seen = [one_answer(subject) or _classes_never_given(subject)]
     if any(seen) or case.is_impaired:
         seen.append(_closing_softmax(subject))
@@ -30,6 +30,14 @@ def symptoms(case: Case, of_drift: bool) -> list[str]:
             f"{case.probe.after:.0%} of unseen rows right, and the model {case.probe.before:.0%}."
         )
     return [sentence for sentence in seen if sentence]
+
+
+def _classes_never_found(subject: Subject) -> list[str]:
+    units = subject.units
+    images = np.bincount(subject.task.members(subject.y)[1], minlength=len(subject.class_names))
+    is_found = np.bincount(units.label, units.passed, len(images)) > 0
+    never = [subject.class_names[label] for label in np.flatnonzero((images >= LEAST_ROWS_OF_CLASS) & ~is_found)]
+    return [f"The model never finds {listing(never)}, although many images have that."] if never else []
 
 
 def one_answer(subject: Subject) -> str | None:

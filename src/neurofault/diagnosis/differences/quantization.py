@@ -33,8 +33,24 @@ def stored_result(site: Site) -> Explanation | None:
         least = float(site.expected.min())
         most = float(site.expected.max())
         sentence = f"Its range clips: {stored}, but the values run from {least:.3g} to {most:.3g}."
-        return Explanation("clipping", sentence)
+        return Explanation("clipping", sentence + _shared_scale(site, grid))
     return Explanation("rounding", f"Rounding explains it: {stored}.")
+
+
+def _shared_scale(site: Site, grid: Grid) -> str:
+    """A concatenation has one scale for all its inputs, as for a detector's boxes and scores."""
+    steps = site.candidate.steps
+    reached = {site.segments.candidate[-1]}
+    for number, step in enumerate(steps):
+        if reached.isdisjoint(step.inputs) or step.grid != grid or step.weight is not None:
+            continue
+        if "concat" in step.operation and len(step.inputs) > 1:
+            return (
+                f" It shares that scale with the other inputs of the concatenation {step.name}. Export those as "
+                "outputs of their own, or keep the concatenation in floating point."
+            )
+        reached.add(number)
+    return ""
 
 
 def _storing_explains(site: Site, grid: Grid) -> bool:

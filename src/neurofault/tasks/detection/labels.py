@@ -127,6 +127,10 @@ def _unseen(detections: np.ndarray, y: np.ndarray) -> str:
     is_large = _sizes(y)[objects.row, objects.place] >= LARGE
     pairs = zip(objects.row[is_large], objects.boxes[is_large], strict=True)
     overlaps = np.array([boxes.iou(detections[row], box[None]).max() for row, box in pairs])
+    # A model may lack a whole class, or know it badly.
+    label = objects.label[is_large]
+    is_known = np.bincount(label, overlaps >= FITS) >= np.bincount(label) / 2
+    overlaps = overlaps[is_known[label]]
     unseen = int((overlaps < FITS).sum())
     fits_closely = (overlaps >= 0.75).sum() >= 0.75 * (len(overlaps) - unseen)
     if _p_value(unseen, len(overlaps), USUALLY_UNSEEN) >= P_VALUE or unseen > len(overlaps) / 2 or not fits_closely:

@@ -12,12 +12,16 @@ import torch
 from torch import Tensor
 
 from neurofault.core import Arrays, Data, Evaluation, Guess, Model, Reading, Subject
+from neurofault.core.anatomy import Anatomy
 from neurofault.core.annotations import Annotations, has_ruler
 from neurofault.core.errors import InputError
 from neurofault.core.region_task import NO_CLASS, UNNAMED, Numbering, RegionTask
+from neurofault.core.sketches import narrowed
 from neurofault.core.task import Rejudged, Targets
 from neurofault.tasks.regions.numbering import Outputs, numbered, usual_numberings
 
+MOST_SAMPLED = 2**19
+FEATURES = 2048
 ROUNDING_SCALE = 20  # of the scores of a search, in which a lead must show
 
 
@@ -90,9 +94,6 @@ class Regions(RegionTask):
         known = (outputs >= 0) & (outputs < len(self.places))
         return np.array([*self.places, NO_CLASS])[np.where(known, outputs, -1).astype(int)]
 
-    def output_name(self, number: int) -> str:
-        return self.output_names[number] if 0 <= number < len(self.output_names) else f"class {number}"
-
     def row_scores(self, evaluation: Evaluation, y: np.ndarray) -> np.ndarray:
         units = self.units(evaluation, y)
         assert units.credit is not None
@@ -150,6 +151,10 @@ class Regions(RegionTask):
 
     def gaps(self, first: Evaluation, second: Evaluation) -> np.ndarray:
         return abs(first.loss - second.loss) / np.maximum(first.loss + second.loss, 1e-6)
+
+    def features(self, prediction: Tensor, anatomy: Anatomy) -> Tensor:
+        """`diff` keeps them for every layer and row, so they are a projection of a sample of the outputs."""
+        return narrowed(prediction[:, :: prediction.shape[1] // MOST_SAMPLED + 1], FEATURES)[0]
 
     def record(self, subject: Subject) -> Arrays:
         units = subject.units

@@ -75,12 +75,12 @@ def _by_convention(outputs: Outputs, classes: Classes) -> tuple[tuple[int, ...],
         is_usual = outputs.count is None and vocabulary == outputs.usual and count >= LEAST_FOR_VOCABULARY
         if (outputs.count == len(vocabulary) or is_usual) and _has_all(vocabulary, classes):
             return by_names(vocabulary, classes), vocabulary, f"by name, taking it that the model numbers them {words}"
-    if own_ids and outputs.count not in (None, count, count - 1) and (outputs.by_id or max(own_ids) < outputs.count):
-        return _by_numbers(own_ids, outputs.count), (), "by the data's ids"
-    if own_ids and outputs.by_id and max(own_ids) < (outputs.count or 0):
+    has_room_for_ids = own_ids and outputs.count not in (count, count - 1) and max(own_ids) < (outputs.count or 0)
+    is_black_and_white = outputs.count == 2 and own_ids == (0, 255)
+    if own_ids and (outputs.by_id or has_room_for_ids) and not is_black_and_white:
         return _by_numbers(own_ids, outputs.count), (), "by the data's ids"
     # Some tools write a first category that has no objects, and some models have a first class for the background.
-    has_spare_category = outputs.count == count - 1 and own_ids and own_ids[0] == 0 and not outputs.by_id
+    has_spare_category = outputs.count == count - 1 and own_ids and own_ids[0] == 0
     first = -1 if has_spare_category else outputs.first
     places = _by_numbers(range(first, first + count), outputs.count)
     return places, (), f"in the order of {'their ids' if classes.ids else 'their names'}"

@@ -123,11 +123,16 @@ def _examples(task: RegionTask, confusion: np.ndarray, places: Sequence[int]) ->
     moved = np.flatnonzero((new != old) & (new != NO_CLASS))
     moved = moved[np.argsort(-confusion[new[moved], moved], kind="stable")]
     pairs = [
-        f"output {output} is the label {task.classes.names[new[output]]}"
+        f"{_output_in_words(task, output)} fits the label {task.classes.names[new[output]]}"
         for output in moved
         if confusion[new[output], output]
     ]
-    return f"{capitalised(listing(pairs, 3))}." if pairs else ""
+    return f"{capitalised('; '.join(pairs[:3]))}." if pairs else ""
+
+
+def _output_in_words(task: RegionTask, output: int) -> str:
+    name = task.output_name(output)
+    return f"output {output}" if name.endswith(str(output)) else f"output {output}, which was taken for {name},"
 
 
 EXPERIMENTS = Experiments(cures={Turn.QUICK: propose})

@@ -58,7 +58,7 @@ def _best_options(case: Case) -> Options:
     options: Options = {}
     for _ in range(ROUNDS):
         subject = trials.answers(options).subject
-        decodings = task_of(subject).decodings(subject.network.model)
+        decodings = _decodings(subject)
         best = trials.winner(options, decodings, "ways to read the boxes") if decodings else options
         if best is options or trials.quality(best) < 2 * trials.quality(options):
             fed = trials.winner(options, list(_feedings(subject, options)), "ways to feed the model")
@@ -67,6 +67,15 @@ def _best_options(case: Case) -> Options:
             break
         options = best
     return changes_among(case.subject, _without_needless(trials, options))
+
+
+def _decodings(subject: Subject) -> list[Options]:
+    """Reading the model's boxes as wrongly as the labels are read would make the two agree."""
+    annotations: Any = subject.data.annotations
+    decodings = task_of(subject).decodings(subject.network.model)
+    if decodings and any(rereading.evidence for rereading in annotations.rereadings(subject.data.x)):
+        return [options for options in decodings if "output_boxes" not in options]
+    return decodings
 
 
 def _scale(top: int, mean: list[float], std: list[float]) -> Options:

@@ -6,6 +6,7 @@ import numpy as np
 
 from neurofault.core import Examples, Finding
 from neurofault.core.errors import listing
+from neurofault.core.region_task import Doubts
 from neurofault.diagnosis.case import Case
 from neurofault.diagnosis.causes.regions.trials import task_of
 from neurofault.diagnosis.experiments import Experiments
@@ -14,8 +15,8 @@ from neurofault.diagnosis.outcome import TELLS_TOO_LITTLE, Found, NotFound, Outc
 MOST_LISTED = 1000
 SHOWN = 6
 UNSEEN = (
-    "A few wrong labels would not stand out among the model's own mistakes. With --out, the column doubt of "
-    "predictions.csv ranks the images by how doubtful their labels are."
+    "A few wrong labels would not stand out among the model's own mistakes. The most doubtful are in the rows {}. "
+    "With --out, the column doubt of predictions.csv ranks all images."
 )
 
 
@@ -24,12 +25,12 @@ def observe(case: Case) -> Outcome:
         return TELLS_TOO_LITTLE
     subject = case.subject
     doubts = task_of(subject).doubts(subject)
-    if not (doubts.evidence and doubts.labels):
-        return NotFound(caveat="" if case.nothing_to_gain else UNSEEN, doubt=doubts.by_row)
-
-    doubted = np.unique([label.row for label in doubts.labels])
+    doubted = np.unique([label.row for label in doubts.labels]).astype(int)
     rows = doubted[np.argsort(-doubts.by_row[doubted], kind="stable")]
     places = subject.index[rows].tolist()
+    if not places or not _stands(case, doubts):
+        return NotFound(caveat=UNSEEN.format(listing(places)) if places else "", doubt=doubts.by_row)
+
     kinds = [f"{count:,} {kind}" for kind, count in Counter(label.kind for label in doubts.labels).most_common()]
     listed = [
         {
@@ -51,6 +52,14 @@ def observe(case: Case) -> Outcome:
         set_aside=places,
     )
     return Found([finding], doubts.by_row)
+
+
+def _stands(case: Case, doubts: Doubts) -> bool:
+    """The objects of a weak slice look like spare labels, so the evidence must hold without its images."""
+    if not doubts.evidence or case.all_explained:
+        return False
+    subject = case.subject
+    return len(case.both_sides) == len(subject) or bool(task_of(subject).doubts(subject.take(case.both_sides)).evidence)
 
 
 EXPERIMENTS = Experiments(observe=observe)

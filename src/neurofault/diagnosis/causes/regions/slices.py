@@ -114,6 +114,7 @@ def _finding(case: Case, group: Group, credits: Credits, passed: np.ndarray) -> 
         details={"rows": subject.index[rows].tolist(), "description": group.description},
         advice="Look at those images, to see whether their labels are sound and such cases matter to you.",
         examples=(Examples("Images with such " + noun, subject.take(rows[:4])),),
+        set_aside=subject.index[rows].tolist(),
     )
 
 
