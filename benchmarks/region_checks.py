@@ -1,9 +1,9 @@
 """Detectors and segmenters: scores, exports, wrong labels and time.
 
-YOLOX-nano runs on 66 COCO photos. For wrong labels, a tenth of the boxes is removed, added, moved or renamed, or a tenth
-of the masks is given to other images, in ten draws. We and cleanlab rank the images from the same answers, and cleanlab
-is credited with the best of three score thresholds. A ranking's precision is that among as many images as were spoilt.
-Our scores were set on YOLOX-nano and the half-width DeepLab.
+YOLOX-nano runs on 66 COCO photos. For wrong labels, a tenth of the boxes is removed, added, moved or renamed, or a
+tenth of the masks is given to other images, in ten draws. We and cleanlab rank the images from the same answers, and
+cleanlab is credited with the best of three score thresholds. A ranking's precision is that among as many images as were
+spoilt. Our scores were set on YOLOX-nano and the half-width DeepLab.
 """
 
 import contextlib

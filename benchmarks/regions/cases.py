@@ -51,16 +51,20 @@ def _blind(decode: Callable, is_seen: Callable[[Tensor], Tensor], outputs: list[
 
 
 def _with_weights_spoilt(model: nf.Model, data: nf.Data) -> Iterator[tuple[str, str, nf.Model]]:
+    """The most active neuron of an early layer, and a later layer drawn as torch draws it."""
     with attach(model, data, with_parity=False) as subject:
         network = subject.network
-        starts = network.anatomy.starts
-        loud = rescaled(network, int(starts[len(starts) // 8]) + 3, 15)
-        name = network.anatomy.layers[len(starts) // 6].slots[0].parameter
-        fresh = torch.nn.init.kaiming_uniform_(
-            torch.empty_like(network.parameters[name]), 5**0.5, generator=torch.Generator().manual_seed(0)
-        )
-    yield "one neuron's weights times 15", "neuron", with_weights(model, loud)
-    yield "one layer not loaded", "weights", with_weights(model, {name: fresh})
+        anatomy = network.anatomy
+        place = 3
+        index = network.values(subject.inputs(np.arange(2)), [place]).mean(0).argmax()
+        loud = rescaled(network, int(anatomy.starts[place] + index), 30)
+        slots = [slot for slot in anatomy.layers[len(anatomy.layers) // 6].slots if slot.role in ("weight", "bias")]
+        tensors = {slot.parameter: network.parameters[slot.parameter] for slot in slots}
+    bound = tensors[slots[0].parameter][0].numel() ** -0.5
+    draw = torch.Generator().manual_seed(0)
+    fresh = {name: torch.empty(one.shape).uniform_(-bound, bound, generator=draw) for name, one in tensors.items()}
+    yield "one neuron's weights times 30", "neuron", with_weights(model, loud)
+    yield "one layer not loaded", "weights", with_weights(model, fresh)
 
 
 def of_detector(name: str, folder: Path) -> Iterator[Case]:

@@ -153,6 +153,8 @@ def _generator_option(subject: Subject) -> dict[str, str]:
 def _lack_for_repair(subject: Subject) -> str | None:
     if not subject.network.has_gradients:
         return "gradients, which the model lacks"
+    if not subject.network.offers(Need.ONE_ANSWER):
+        return Need.ONE_ANSWER.value
     if len(subject) < 3:
         return "more rows"
     return "rows of every class" if len(subject.missing_classes) else None

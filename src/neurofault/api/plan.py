@@ -64,7 +64,8 @@ class Plan:
         is_heavy = network.cost > HEAVY
         if is_heavy and isinstance(generator, Rivals) and subject.modality.edits is None:
             generator = Rivals(rivals=2, steps=10)
-            savings.append("the search tried each seed's 2 likeliest wrong classes for 10 steps (`generate` does more)")
+            aim = "each seed's 2 likeliest wrong classes" if subject.task.count > 3 else "each seed"
+            savings.append(f"the search tried {aim} for 10 steps (`generate` does more)")
         if is_heavy and localizer is None:
             localizer = Ochiai()
             savings.append("neurons were ranked by ochiai, without trial refits (--localizer refit runs them)")

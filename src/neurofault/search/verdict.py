@@ -1,6 +1,7 @@
 """What a search found, in sentences."""
 
 from neurofault.core import Budget, Need, Subject
+from neurofault.core.region_task import RegionTask
 from neurofault.search.record import SearchRecord
 
 
@@ -38,6 +39,11 @@ def in_brief(subject: Subject, search: SearchRecord) -> list[str]:
         return []
     limit = subject.modality.limit_in_words(subject, search.budget.distance)
     broken = len(search.broken)
+    if broken and isinstance(subject.task, RegionTask):
+        return [
+            f"Small changes ({limit}) make it lose {subject.task.unit_noun} that it was sure of "
+            f"in {broken:,} of {seeds:,} images."
+        ]
     if broken:
         count = len(search.failures["x"])
         failures = "1 failure" if count == 1 else f"{count:,} failures"

@@ -1,7 +1,6 @@
 """Tells a detector's head from what it returns for a few images."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from torch import Tensor
 from neurofault.core import Model
 from neurofault.core.errors import InputError
 from neurofault.core.options import SHARES
-from neurofault.core.tensors import named_tensors, shapes_in_words
+from neurofault.core.tensors import named_tensors, parts, shapes_in_words
 from neurofault.tasks.detection.heads import Apart, Columns, DenseHead, Head, ListHead, Own, Yolo
 from neurofault.tasks.regions.numbering import Outputs
 from neurofault.tasks.regions.vocabularies import COCO, COCO_BY_ID
@@ -38,7 +37,7 @@ def recognised(model: Model, result: Any, rows: int, size: Size, data_classes: i
         return _of_queries(model, named, size)
     if model.output is not None and str(model.output) in named:
         named = {str(model.output): named[str(model.output)]}
-    of_rows = {name: out for name, out in named.items() if out.shape[:1] == (rows,)}
+    of_rows = {name: out for name, out in named.items() if out.shape[:1] == (rows,) and name in _outermost(result)}
     counts = (len(model.classes or ()), data_classes, len(COCO))
     head = _of_lists(model, of_rows, size) or _of_two(of_rows, size) or _of_one(of_rows, size, counts)
     if head is None:
@@ -49,6 +48,15 @@ def recognised(model: Model, result: Any, rows: int, size: Size, data_classes: i
             "candidates, classes). For a segmenter, give the images with --masks."
         )
     return head
+
+
+def _outermost(result: Any) -> list[str]:
+    """The names of the prediction's tensors. Beside those, a module may return a list of its maps for training."""
+    if isinstance(result, Tensor):
+        return list(named_tensors(result))
+    members = parts(result)
+    names = [name for name, member in members.items() if isinstance(member, Tensor)]
+    return names or [f"{name}.{inner}" for name in list(members)[:1] for inner in _outermost(members[name])]
 
 
 def _shapes(named: Mapping[str, Tensor], *names: str) -> dict[str, tuple[int, ...]]:

@@ -46,9 +46,9 @@ class Regions(RegionTask):
 
     @classmethod
     def prepared(cls, model: Model) -> Model:
-        """A file that takes bytes gets the pixels as they are. A model of transformers names its classes."""
-        names = getattr(getattr(model.module, "config", None), "id2label", None)
-        if model.classes is None and isinstance(names, dict) and names.get(0) != "LABEL_0":
+        """A file that takes bytes gets the pixels as they are. Transformers and Ultralytics name their classes."""
+        names = getattr(getattr(model.module, "config", None), "id2label", getattr(model.module, "names", None))
+        if model.classes is None and isinstance(names, dict) and names.get(0) not in (None, "LABEL_0", "0"):
             model = replace(model, classes=[str(names.get(number, UNNAMED)) for number in range(max(names) + 1)])
         is_scaled = any(option is not None for option in (model.bounds, model.mean, model.std))
         return model if is_scaled else replace(model, bounds=model.preprocessor.bounds)

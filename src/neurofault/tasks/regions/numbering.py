@@ -76,7 +76,7 @@ def _by_convention(outputs: Outputs, classes: Classes) -> tuple[tuple[int, ...],
         if (outputs.count == len(vocabulary) or is_usual) and _has_all(vocabulary, classes):
             return by_names(vocabulary, classes), vocabulary, f"by name, taking it that the model numbers them {words}"
     has_room_for_ids = own_ids and outputs.count not in (count, count - 1) and max(own_ids) < (outputs.count or 0)
-    is_black_and_white = outputs.count == 2 and own_ids == (0, 255)
+    is_black_and_white = outputs.count in (2, None) and own_ids == (0, 255)
     if own_ids and (outputs.by_id or has_room_for_ids) and not is_black_and_white:
         return _by_numbers(own_ids, outputs.count), (), "by the data's ids"
     # Some tools write a first category that has no objects, and some models have a first class for the background.

@@ -7,10 +7,11 @@ from neurofault.core.region_task import DoubtedLabel, Doubts
 FITS = 0.7  # the agreement from which a mask fits an image
 LEAD = 0.2  # by which a mask must fit another image better than its own, and than that image's own mask does
 LEAST_SHARE = 0.03  # of a mask that is not background, for it to tell one image from another
-LEAST_SWAPPED = 2
+LEAST_SWAPPED = 4  # masks, unless two have changed places
+LARGE = 0.2  # of an image. A smaller difference is less doubtful.
 CONTRADICTED = 0.45  # A mask is so if it agrees with the model by less than this share of what masks usually do.
 USUALLY_CONTRADICTED = 0.08  # of sound masks, at most
-WORKING = 0.7  # the usual agreement, from which a model can speak against a mask
+WORKING = 0.6  # the usual agreement, from which a model can speak against a mask
 P_VALUE = 0.002
 MOST_COMPARED = 300  # masks, of which each is held against every image
 
@@ -18,11 +19,13 @@ MOST_COMPARED = 300  # masks, of which each is held against every image
 def doubts(truth: np.ndarray, answers: np.ndarray, files: list[str]) -> Doubts:
     """Both are (rows, side, side), of each image without its padding. Pixels that are not judged are below 0."""
     background = np.bincount(truth[truth >= 0], minlength=1).argmax()
+    answers = np.where(np.isin(answers, truth[truth >= 0]), answers, background)  # masks may label only some classes
     own = np.array([_agreement(mask, answer[None], background)[0] for mask, answer in zip(truth, answers, strict=True)])
     # A model that overlooks an object says less against the mask than one that sees an object elsewhere.
     is_seen = (answers != background) & (truth >= 0)
     unlabelled = (is_seen & (answers != truth)).sum((1, 2)) / is_seen.sum((1, 2)).clip(1)
-    by_row = (1 - own) * (0.6 + 0.4 * unlabelled)
+    differing = ((answers != truth) & (truth >= 0)).mean((1, 2))
+    by_row = (1 - own) * (0.3 + 0.7 * unlabelled) * np.sqrt((differing / LARGE).clip(max=1))
 
     labels = []
     usual = float(np.median(own))
@@ -38,7 +41,7 @@ def doubts(truth: np.ndarray, answers: np.ndarray, files: list[str]) -> Doubts:
         elif own[row] < CONTRADICTED * usual:
             labels.append(DoubtedLabel(row, "contradicted", float(by_row[row])))
     labels.sort(key=lambda label: -label.doubt)
-    return _with_evidence(by_row, labels, own)
+    return _with_evidence(by_row, labels, own, files)
 
 
 def _agreement(mask: np.ndarray, answers: np.ndarray, background: np.integer) -> np.ndarray:
@@ -47,18 +50,20 @@ def _agreement(mask: np.ndarray, answers: np.ndarray, background: np.integer) ->
     return ((union & (answers == mask)).sum((1, 2)) + 1) / (union.sum((1, 2)) + 1)
 
 
-def _with_evidence(by_row: np.ndarray, labels: list[DoubtedLabel], own: np.ndarray) -> Doubts:
+def _with_evidence(by_row: np.ndarray, labels: list[DoubtedLabel], own: np.ndarray, files: list[str]) -> Doubts:
     from scipy.stats import binom
 
     swapped = [label for label in labels if "fits" in label.details]
     usual = float(np.median(own))
-    if len(swapped) >= max(LEAST_SWAPPED, len(own) / 50):
+    pairs = {(files[label.row], label.details["fits"]) for label in swapped}
+    has_exchange = any((second, first) in pairs for first, second in pairs)
+    if usual >= WORKING and (has_exchange or len(swapped) >= LEAST_SWAPPED) and len(swapped) >= len(own) / 50:
         evidence = (
             f"{len(swapped):,} of the {len(own):,} masks fit what the model sees in another image, and not their own."
         )
         return Doubts(by_row, labels, "Some masks belong to other images", evidence)
     evidence = ""
-    sure = [label for label in labels if label.doubt > 0.75]
+    sure = [label for label in labels if label.doubt > 0.6]
     if usual >= WORKING and binom.sf(len(sure) - 1, len(own), USUALLY_CONTRADICTED) < P_VALUE:
         evidence = (
             f"In {len(sure):,} of the {len(own):,} images the model sees objects where the mask has others or none. "

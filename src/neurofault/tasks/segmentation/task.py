@@ -328,6 +328,8 @@ class Segmentation(Regions):
 
     def _tinted(self, picture: Image, classes: np.ndarray, names: dict[int, str], frame: np.ndarray) -> Image:
         """The background, and what is not judged, keep their own colours."""
+        from scipy.ndimage import distance_transform_edt
+
         pixels = np.array(picture)
         left, top, width, height = frame.round().astype(int)
         tags = []
@@ -335,11 +337,12 @@ class Segmentation(Regions):
             if label < 0 or names[label].casefold() in ("background", "0"):
                 continue
             pixels[classes == label] = 0.45 * pixels[classes == label] + 0.55 * np.array(colour_of(label))
-            down, across = np.nonzero(classes[top : top + height, left : left + width] == label)
-            if len(down) >= LEAST_SHARE * width * height:
-                tags.append(
-                    ((left + max(np.median(across) - 20, 0), top + np.median(down)), names[label], colour_of(label))
+            region = classes[top : top + height, left : left + width] == label
+            if region.mean() >= LEAST_SHARE:
+                down, across = np.unravel_index(
+                    distance_transform_edt(np.pad(region, 1)).argmax(), np.add(region.shape, 2)
                 )
+                tags.append(((left + max(across - 12, 0), top + max(down - 6, 0)), names[label], colour_of(label)))
         tinted = Pillow.fromarray(pixels)
         for place, name, colour in tags:
             tag(ImageDraw.Draw(tinted), place, name, colour)

@@ -16,6 +16,7 @@ from neurofault.diagnosis.outcome import NotFound
 
 LEAST_OBJECTS = 3  # for an output to be moved to their class
 CLEAR_MAJORITY = 0.7  # of an output's objects that must be of one class
+LEAST_SHARE = 0.05  # of that class's objects
 LEFT_BEHIND = 0.15  # the most that an output may keep of its present class, or that class of any output
 NEARLY_AS_MANY = 0.9  # A usual numbering also fits the classes that these rows lack, so it may explain fewer.
 MOST_IGNORED = 3  # values of masks
@@ -91,7 +92,9 @@ def _matched(confusion: np.ndarray, start: Sequence[int], count: int | None) -> 
     places = present.copy()
     for output, counts in enumerate(confusion.T):
         label = counts.argmax()
-        is_clear = counts[label] >= max(LEAST_OBJECTS, CLEAR_MAJORITY * counts.sum())
+        is_clear = counts[label] >= max(
+            LEAST_OBJECTS, CLEAR_MAJORITY * counts.sum(), LEAST_SHARE * confusion[label].sum()
+        )
         if is_clear and not is_served[label]:
             places[output] = label
     # An output whose class another has taken gets one that is left over, as in an exchange.
@@ -111,6 +114,8 @@ def _options(subject: Subject, numbering: Numbering | None, ignored: list[int]) 
         options["classes"] = [
             UNNAMED if place in (NO_CLASS, *ignored) else written[place] for place in numbering.places
         ]
+    while task.output_count is None and options.get("classes", [""])[-1] == UNNAMED:
+        options["classes"].pop()
     if ignored:
         annotations: Any = subject.data.annotations
         already = np.intersect1d(annotations.ignored, annotations.values).tolist()

@@ -18,6 +18,7 @@ from neurofault.diagnosis.outcome import P_VALUE, TELLS_TOO_LITTLE, Found, NotFo
 
 STEEPNESS = 2.5
 FAR_LESS = 0.4  # of the usual credit
+LEAST_EXPECTED = 0.2  # credit. Many sound models get nothing where less is usual.
 LEAST_UNITS = 8
 LEAST_IMAGES = 5
 SHARES = (0.08, 0.12, 0.17, 0.25, 0.33, 0.42, 0.5, 0.6, 0.7)  # of the units, that a group may take
@@ -57,7 +58,7 @@ class Credits:
         # No factor lets a large object expect more than the best quarter of the others get.
         factor = self.credit[outside].sum() / self.usual[outside].sum()
         expected = np.minimum(self.usual[inside] * factor, np.quantile(self.credit[outside], 0.75))
-        if self.credit[inside].sum() > FAR_LESS * expected.sum():
+        if self.credit[inside].sum() > FAR_LESS * expected.sum() or expected.mean() < LEAST_EXPECTED:
             return 1
         gaps = np.bincount(member, expected - self.credit[inside]) / np.sqrt(np.bincount(member))
         return mean_test(gaps)

@@ -40,7 +40,8 @@ def _detectors_classes(proto: Any) -> list[str] | None:
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     if metadata.get("task") not in ("detect", "segment") or "names" not in metadata:
         return None
-    return [str(name) for _, name in sorted(ast.literal_eval(metadata["names"]).items())]
+    names = [str(name) for _, name in sorted(ast.literal_eval(metadata["names"]).items())]
+    return None if names[:1] == ["0"] else names
 
 
 def _in_torch(proto: Any, files: tuple[Path, ...]) -> Model:
