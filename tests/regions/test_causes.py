@@ -129,7 +129,7 @@ def test_wrong_boxes_are_listed_by_kind(tmp_path):
     (finding,) = result.findings
     assert finding.cause == "labels"
     assert set(finding.details["rows"]) <= set(spoilt)
-    listed = {(one["row"], one["kind"]) for one in finding.details["labels"]}
+    listed = {(one["row"], one["kind"]) for one in finding.details["doubtful"]}
     assert len(spoilt.items() & listed) >= 0.9 * len(spoilt)
     assert "doubt" in (tmp_path / "run/predictions.csv").read_text().splitlines()[0]
 
@@ -141,7 +141,7 @@ def test_masks_of_other_images_are_named_with_the_image_that_they_fit(tmp_path):
     second.write_bytes(contents[0])
     first.write_bytes(contents[1])
     finding = first_cause(Segmenter(), nf.load_data(folder, masks=folder / "masks"))
-    assert {(one["file"], one["fits"]) for one in finding.details["labels"]} == {
+    assert {(one["file"], one["fits"]) for one in finding.details["doubtful"]} == {
         ("004.png", "017.png"),
         ("017.png", "004.png"),
     }

@@ -97,3 +97,13 @@ def test_the_printed_command_cures_the_fault(folder, tmp_path, capsys):
     assert main(["diagnose", *words, "--json"]) == 0
     (finding,) = json.loads(capsys.readouterr().out)["findings"]
     assert main([*shlex.split(finding["command"])[1:], "--seeds", "1", "--json", "--min-accuracy", "0.85"]) == 0
+
+
+def test_workers_judge_as_this_process_does(folder):
+    data = nf.load_data(folder, masks=folder / "masks", limit=6)
+    assert nf.generate(Segmenter(), data, distance=0.25, seeds=2, workers=1).failures == 2
+
+
+def test_a_detector_and_a_segmenter_are_inspected_without_data():
+    assert nf.inspect(nf.Model(Detector(), input_shape=(3, 48, 48))).metric == "AP"
+    assert "logits for 4 classes" in nf.inspect(nf.Model(Segmenter(), input_shape=(3, 48, 48))).output

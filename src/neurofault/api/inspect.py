@@ -7,16 +7,18 @@ import numpy as np
 
 from neurofault.api.plan import affordable_rows
 from neurofault.api.run import DataLike, ModelLike, RunOptions, opened
-from neurofault.core import Data, Guess, Model, Network
-from neurofault.core.errors import listing
+from neurofault.core import Data, Guess, Model, Need, Network, revised
+from neurofault.core.annotations import Classes, Saved
+from neurofault.core.errors import InputError, listing
 from neurofault.core.result import Json, Result, Summary
 from neurofault.io.fitting.configuration import REGRESSION, problem_type
 from neurofault.io.fitting.fit import fit
+from neurofault.io.fitting.layouts import channels_last
 from neurofault.io.fitting.several import wanted
 from neurofault.io.models.load import as_model
 from neurofault.runtime.placement import device_for
 from neurofault.runtime.pytorch import running
-from neurofault.tasks.choice import asked_for
+from neurofault.tasks.choice import TASKS, asked_for, task_named
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -125,9 +127,25 @@ def _without_data(model: Model, device: str | None) -> Inspection:
         )
     if model.tokenizer is None:
         model = replace(model, columns=None, transformer=None)
-    reading, _ = fit(model, data, device_for(model.module, device))
-    with running(reading) as network:
-        return _of_network(network)
+    errors = []
+    for candidate in (data, *_with_regions(data)):
+        try:
+            reading, _ = fit(model, candidate, device_for(model.module, device))
+        except InputError as error:
+            errors.append(error)
+            continue
+        with running(reading) as network:
+            return _of_network(network)
+    raise errors[0]
+
+
+def _with_regions(data: Data) -> list[Data]:
+    """If the rows are images: those as a detector and as a segmenter get them."""
+    if len(data.x.shape) != 4:
+        return []
+    x = (255 * np.random.default_rng(0).random((2, *channels_last(np.asarray(data.x)[0]).shape))).astype(np.uint8)
+    tasks = [name for name in reversed(TASKS) if Need.REGIONS in task_named(name).offers]
+    return [revised(Data(x, data.y), annotations=Saved(task, Classes(()), data.y, False)) for task in tasks]
 
 
 def _made_up_data(model: Model) -> Data | None:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -58,8 +59,8 @@ def _run(plugin_name: str, pickled_job: bytes, shard: Batch) -> Arrays:
     with _one_at_a_time, torch.no_grad(), redirect_stdout(sys.stderr):
         try:
             if delivery.network is None:
-                reading, batch_size = cloudpickle.loads(delivery.pickled)
-                delivery.network = delivery.stack.enter_context(running(reading, batch_size))
+                reading, task, batch_size = cloudpickle.loads(delivery.pickled)
+                delivery.network = replace(delivery.stack.enter_context(running(reading, batch_size)), task=task)
             job = cloudpickle.loads(pickled_job)
         except ImportError as error:
             raise InputError(f"A worker cannot load the model ({brief(error)}). Install that on the workers.") from None
@@ -146,7 +147,7 @@ def on_dask(network: Network, workers: int | None, scheduler: str | None) -> Ite
         # Without the model's own imports, a module of the user's could be sent in place of one of the same name.
         with own_imports(network.model):
             stack.enter_context(_sending_code(network))
-            pickled_model = _pickled((network.portable(), network.batch_size))
+            pickled_model = _pickled((network.portable(), network.task, network.batch_size))
         gpus = _gpus(network.device) if workers else []
         if workers and network.device.type != "cpu":  # copies on one GPU would only share its memory and its time
             workers = min(workers, max(len(gpus), 1))

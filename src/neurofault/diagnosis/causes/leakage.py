@@ -124,13 +124,12 @@ def _evidence(subject: Subject, exact: np.ndarray, copied: np.ndarray, leaked: n
     """Each of the three masks includes the one before it."""
     near_count = (copied & ~exact).sum()
     related_count = (leaked & ~copied).sum()
-    passed = subject.evaluation.passed
     evidence = f"{exact.sum():,} are exact copies, and {near_count:,} near ones."
     if related_count:
         evidence += f" {related_count:,} more are of a value of --group that the training data has too."
-    evidence += f" {capitalised(subject.task.metric)} is {passed[leaked].mean():.1%} on them"
+    evidence += f" {capitalised(subject.task.metric)} is {subject.score_on(np.flatnonzero(leaked)):.1%} on them"
     if not leaked.all():
-        evidence += f", and {passed[~leaked].mean():.1%} on the rest"
+        evidence += f", and {subject.score_on(np.flatnonzero(~leaked)):.1%} on the rest"
     return f"{evidence}."
 
 

@@ -203,9 +203,6 @@ def _cells(size: Size, count: int) -> Tensor | None:
 def _of_one(named: dict[str, Tensor], size: Size, class_counts: tuple[int, ...]) -> Head | None:
     """The heads of the YOLO family. `class_counts` are the numbers of classes that it may have, the likeliest first."""
     names = [name for name, out in named.items() if out.ndim == 3 and min(out.shape[1:]) > 4]
-    names = [
-        name for name in names if not re.match(r"\d+\.\d", name)
-    ] or names  # beside it, its maps may come in a list
     if len(names) != 1:
         return None
     out = named[names[0]].float().cpu()

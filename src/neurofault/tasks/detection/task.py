@@ -61,7 +61,7 @@ class Detection(Regions):
         heading="AP",
         when_right="right",
         nature="the model finds boxes",
-        obstacle="it is not tested in detectors",
+        obstacle="the model finds boxes",
         about_mistakes="An object counts as found if a box of its class overlaps it by an IoU of 0.5, with a score of "
         f"at least {FOUND}. An image counts as right if all its objects are found, and no other box has a "
         f"score of {SURE}.",

@@ -57,7 +57,7 @@ class Segmentation(Regions):
         heading="Mean IoU",
         when_right="right",
         nature="the model gives a class for each pixel",
-        obstacle="it is not tested in segmenters",
+        obstacle="the model gives masks",
         about_mistakes=f"A region is all of one class in one mask. It counts as found from an IoU of {FOUND}, and an "
         f"image as right if all regions that cover {LEAST_SHARE:.0%} of it are found.",
         kinds_of_mistake="The commonest kinds of mistake",

@@ -46,7 +46,7 @@ def observe(case: Case) -> Outcome:
         "labels",
         doubts.summary,
         f"{doubts.evidence} The doubtful labels are {', '.join(kinds)}, most of all in the rows {listing(places)}.",
-        details={"rows": places, "split": "test", "estimate": len(doubts.labels), "labels": listed},
+        details={"rows": places, "split": "test", "estimate": len(doubts.labels), "doubtful": listed},
         advice="Look at those images in the report, or at the list in result.json, and correct their labels.",
         examples=(Examples("The images whose labels are most doubtful", subject.take(rows[:SHOWN])),),
         set_aside=places,
