@@ -84,8 +84,8 @@ class Ball:
     def project(self, who: Tensor, change: Tensor, distance: Tensor | None = None) -> Tensor:
         """Brings changes into the ball, or into a smaller one with a `distance` for each."""
         if distance is None:
-            low = self.low[who]
-            high = self.high[who]
+            low = self.low.index_select(0, who)
+            high = self.high.index_select(0, who)
         else:
             low, high = self._limits(who, distance)
         change = change.clamp(low, high)
@@ -94,6 +94,13 @@ class Ball:
             factor = (radius / self.size(change).clamp_min(1e-30)).clamp(max=1)
             change = change * per_row(factor, change)
         return change
+
+    def project_groups(self, seeds: Tensor, changes: Tensor) -> Tensor:
+        """As `project`, for as many changes of each seed: (seeds, changes, ...). It may write to them."""
+        if self.norm == "linf":
+            return changes.clamp_(self.low[seeds, None], self.high[seeds, None])
+        who = seeds.repeat_interleave(changes.shape[1])
+        return self.project(who, changes.flatten(0, 1)).view_as(changes)
 
     def size(self, change: Tensor) -> Tensor:
         return change.flatten(1).norm(2 if self.norm == "l2" else torch.inf, 1)
@@ -111,7 +118,7 @@ class Ball:
 
     def apply(self, who: Tensor, change: Tensor) -> Tensor:
         """The changed inputs, as the network takes them."""
-        return torch.addcmul(self.seeds[who], change, self.span)
+        return self.seeds.index_select(0, who).addcmul_(change, self.span)
 
     def store(self, who: Tensor, change: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The changed inputs in the data's own dtype, and how far each then lies from its seed."""

@@ -36,7 +36,8 @@ def _classes_never_found(subject: Subject) -> list[str]:
     units = subject.units
     images = np.bincount(subject.task.members(subject.y)[1], minlength=len(subject.class_names))
     is_found = np.bincount(units.label, units.passed, len(images)) > 0
-    never = [subject.class_names[label] for label in np.flatnonzero((images >= LEAST_ROWS_OF_CLASS) & ~is_found)]
+    missed = np.flatnonzero((images >= LEAST_ROWS_OF_CLASS) & ~is_found).tolist()
+    never = [subject.class_names[label] for label in missed]
     return [f"The model never finds {listing(never)}, although many images have that."] if never else []
 
 

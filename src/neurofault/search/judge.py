@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
@@ -103,10 +104,21 @@ class Search:
         """
         out = torch.empty(len(who), *shape)
         for place, seed in enumerate(who.tolist()):
-            if seed not in self._streams:
-                self._streams[seed] = generator_for(self.budget.seed, self.seeds.rows[seed])
-            out[place].uniform_(generator=self._streams[seed])
+            out[place].uniform_(generator=self._stream(seed))
         return out.to(self.x.device)
+
+    def random_bytes(self, who: Tensor, *shape: int) -> Tensor:
+        """As `uniform`, but whole numbers from 0 to 255, which are several times quicker to draw."""
+        count = math.prod(shape)
+        words = torch.empty(len(who), math.ceil(count / torch.int64.itemsize), dtype=torch.int64)
+        for place, seed in enumerate(who.tolist()):
+            words[place].random_(torch.iinfo(torch.int64).min, None, generator=self._stream(seed))
+        return words.to(self.x.device).view(torch.uint8)[:, :count].view(len(who), *shape)
+
+    def _stream(self, seed: int) -> torch.Generator:
+        if seed not in self._streams:
+            self._streams[seed] = generator_for(self.budget.seed, self.seeds.rows[seed])
+        return self._streams[seed]
 
     def rounds(self, wanted: int | None, cost: int, *, once: int = 0) -> int:
         """How many iterations to run, when each costs `cost` queries a seed and the rest of the search `once`."""

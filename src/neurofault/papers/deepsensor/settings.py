@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from neurofault.core.options import Settings, option
 
+GUIDANCES = ("fitness", "both", "loss", "random", "none")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ShapleySettings(Settings):
@@ -23,6 +25,12 @@ class DeepSensorSettings(Settings):
     c2: float = option(2.0, "the pull toward the swarm's best", least=0)
     inertia_start: float = option(0.4, "the inertia in the first generation", least=0)
     inertia_end: float = option(0.9, "the inertia in the last generation", least=0)
-    excitable: float = option(0.5, "lambda: the Shapley value above which a neuron is excitable", least=0)
+    excitable: float = option(0.5, "lambda: the scaled Shapley value above which a neuron is excitable", least=0)
+    scaling: str = option("mean", "what a layer's Shapley values are divided by", choices=("mean", "range"))
     fitness_threshold: float = option(1.0, "epsilon: the fitness at which a swarm stops", least=0)
     start: str = option("random", "particles start anywhere in reach, or on the seed", choices=("random", "fixed"))
+    guidance: str = option("fitness", "what steers the swarm; the paper's is fitness", choices=GUIDANCES)
+
+    @property
+    def uses_fitness(self) -> bool:
+        return self.guidance in ("fitness", "both")

@@ -135,15 +135,6 @@ def _sobol_points(samples: int, count: int, stream: torch.Generator) -> Tensor:
     return (points + shift) % 1
 
 
-def from_one_gradient(gate_gradient: Tensor, loss_change: Tensor) -> Tensor:
-    """The cheapest estimate, which needs the gates' gradient in the whole network alone.
-
-    Each layer's gradients account for the whole change in loss, so they are scaled down to share it.
-    """
-    scale = (loss_change / gate_gradient.sum(1)).nan_to_num(0).clamp(0, 1)
-    return gate_gradient * scale[:, None]
-
-
 def resolve(network: Network, estimator: str) -> str:
     """The estimator to run. For "auto", that depends on the depth of the network."""
     if estimator != "auto":

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from neurofault.core import log_odds
 from neurofault.core.devices import precise
-from neurofault.core.judging import WITH_GRADIENT
+from neurofault.papers.deepsensor import guidance
 from neurofault.papers.deepsensor.settings import DeepSensorSettings
-from neurofault.papers.deepsensor.shapley import from_one_gradient
-from neurofault.search.judge import Response, Search
+from neurofault.search.judge import Search
+
+BYTE_LEVELS = 255
 
 
 @dataclass
@@ -22,22 +22,15 @@ class _Swarms:
     velocity: Tensor
     best_position: Tensor
     best_fitness: Tensor
-    best_merit: Tensor  # what positions are compared by: the fitness with its ties broken
+    best_merit: Tensor
 
-    @property
-    def particles(self) -> int:
-        return self.position.shape[1]
-
-    @property
-    def seed_of_each_particle(self) -> Tensor:
-        return self.seeds.repeat_interleave(self.particles)
-
-    def remember_best(self, fitness: Tensor, merit: Tensor) -> None:
-        is_better = merit > self.best_merit
+    def remember_best(self, judged: guidance.Judged) -> None:
+        """A position that only equals the best so far does not take its place (lines 8 to 14)."""
+        is_better = judged.merit > self.best_merit
         input_axes = [1] * (self.position.ndim - 2)
-        self.best_position = self.position.where(is_better.view(*is_better.shape, *input_axes), self.best_position)
-        self.best_fitness = fitness.where(is_better, self.best_fitness)
-        self.best_merit = merit.maximum(self.best_merit)
+        self.best_position.lerp_(self.position, is_better.float().view(*is_better.shape, *input_axes))
+        self.best_fitness = judged.fitness.where(is_better, self.best_fitness)
+        self.best_merit = judged.merit.maximum(self.best_merit)
 
     def leaders(self) -> tuple[Tensor, Tensor]:
         """The best position that each swarm has found, and its fitness."""
@@ -52,17 +45,17 @@ class _Swarms:
 def search(search: Search, settings: DeepSensorSettings) -> Tensor:
     """Returns the best position of each seed's swarm, and records its fitness in each generation."""
     search.network.anatomy.require_neurons()
+    cost = guidance.cost(settings)
     particles = _swarm_size(search, settings)
-    generations = search.rounds(settings.generations, WITH_GRADIENT * particles, once=WITH_GRADIENT)
+    generations = search.rounds(settings.generations, cost * particles, once=cost)
     final = torch.zeros_like(search.x)
     fitness_curve = search.x.new_zeros(len(search.everyone), generations)
-    on_seeds = search.evaluate(search.everyone, final, gates=True)
+    guide = guidance.Guide(search, settings)
     swarms = _start(search, settings, particles)
 
     for generation in range(generations):
         _move(search, swarms)
-        fitness, merit = _fitness(search, settings, swarms, on_seeds)
-        swarms.remember_best(fitness, merit)
+        swarms.remember_best(guide.judge(swarms.seeds, swarms.position))
         leader_position, leader_fitness = swarms.leaders()
         final[swarms.seeds] = leader_position
         fitness_curve[swarms.seeds, generation:] = leader_fitness[:, None]
@@ -78,7 +71,8 @@ def search(search: Search, settings: DeepSensorSettings) -> Tensor:
             swarms = swarms.only(goes_on)
             if not len(swarms.seeds):
                 break
-    search.extras["fitness"] = fitness_curve
+    if settings.uses_fitness:
+        search.extras["fitness"] = fitness_curve
     return final
 
 
@@ -86,7 +80,7 @@ def _swarm_size(search: Search, settings: DeepSensorSettings) -> int:
     """A small budget gets a small swarm, which has about as many particles as generations."""
     if search.budget.queries is None or settings.generations is not None:
         return settings.particles
-    evaluations = search.budget.queries / WITH_GRADIENT
+    evaluations = search.budget.queries / guidance.cost(settings)
     return min(settings.particles, max(int(evaluations**0.5), 1))
 
 
@@ -94,8 +88,8 @@ def _start(search: Search, settings: DeepSensorSettings, particles: int) -> _Swa
     velocity = _random_changes(search, particles)
     position = _random_changes(search, particles) if settings.start == "random" else torch.zeros_like(velocity)
     fitness = search.x.new_zeros(len(search.everyone), particles)
-    merit = precise(torch.full_like(fitness, -1))
-    return _Swarms(search.everyone, position, velocity, best_position=position, best_fitness=fitness, best_merit=merit)
+    merit = precise(torch.full_like(fitness, -torch.inf))
+    return _Swarms(search.everyone, position, velocity, torch.zeros_like(position), fitness, merit)
 
 
 def _random_changes(search: Search, particles: int) -> Tensor:
@@ -105,35 +99,20 @@ def _random_changes(search: Search, particles: int) -> Tensor:
     return (2 * uniform - 1) * search.budget.distance
 
 
-def _fitness(
-    search: Search, settings: DeepSensorSettings, swarms: _Swarms, on_seeds: Response
-) -> tuple[Tensor, Tensor]:
-    """Each particle's fitness, which is the share of the neurons that are excitable (equation 6), and its merit."""
-    who = swarms.seed_of_each_particle
-    response = search.evaluate(who, swarms.position.flatten(0, 1), gates=True)
-    shapley_values = from_one_gradient(response.gradient - on_seeds.gradient[who], response.loss - on_seeds.loss[who])
-    excitable = (shapley_values > settings.excitable).sum(1)  # Definition 3
-    fitness = excitable / shapley_values.shape[1]
-
-    # Equation 6 is 0 for nearly every particle, which would leave the swarm blind. So ties go to the larger sum
-    # of the values. That sum is the change in loss, here in a form that does not round to 0 for a sure seed.
-    odds_against = -precise(log_odds(response.scores, search.label[who]))
-    tie_breaker = torch.atan(odds_against) / torch.pi + 0.5
-    merit = excitable + tie_breaker
-    return fitness.view(-1, swarms.particles), merit.view(-1, swarms.particles)
-
-
 def _accelerate(
     search: Search, settings: DeepSensorSettings, swarms: _Swarms, inertia: float, leader_position: Tensor
 ) -> None:
-    """Pulls each particle toward its own best position and toward its swarm's (equation 8)."""
-    r1, r2 = search.uniform(swarms.seeds, 2, *swarms.position.shape[1:]).unbind(1)
+    """Pulls each particle toward its own best position and toward its swarm's (equation 8).
+
+    The equation does not say whether a random number is drawn for each element or for each particle. It is for each
+    element, as is usual for particle swarms.
+    """
     swarms.velocity.mul_(inertia)
-    swarms.velocity.addcmul_(r1, swarms.best_position - swarms.position, value=settings.c1)
-    swarms.velocity.addcmul_(r2, leader_position[:, None] - swarms.position, value=settings.c2)
+    for pull, target in ((settings.c1, swarms.best_position), (settings.c2, leader_position[:, None])):
+        draws = search.random_bytes(swarms.seeds, *swarms.position.shape[1:]).float()
+        swarms.velocity.addcmul_(draws, target - swarms.position, value=pull / BYTE_LEVELS)
 
 
 def _move(search: Search, swarms: _Swarms) -> None:
     """Moves each particle by its velocity (equation 9), within the distance and the bounds."""
-    moved = (swarms.position + swarms.velocity).flatten(0, 1)
-    swarms.position = search.project(swarms.seed_of_each_particle, moved).view_as(swarms.position)
+    swarms.position = search.ball.project_groups(swarms.seeds, swarms.position.add_(swarms.velocity))

@@ -32,7 +32,7 @@ from neurofault.papers.experiments.specimens import DATA, Specimen
 from neurofault.report.runs.digests import model_digest
 
 CELLS = "cells"  # the subfolder that holds them
-SeedCount = Literal["seeds", "per_class", "swept", "studied", "retrained"]  # a field of `Size`
+SeedCount = Literal["seeds", "per_class", "swept", "studied", "retrained", "ablated"]  # a field of `Size`
 log = logging.getLogger("neurofault")
 
 
@@ -50,6 +50,12 @@ class Loaded:
     def with_model(self, model: Model) -> Loaded:
         return replace(self, model=model, model_digest=model_digest(model))
 
+    def part(self, repeat: int) -> Loaded:
+        """With the share of the test data that belongs to one of the repeats."""
+        rows = slice(repeat, None, self.size.repeats)
+        test = Data(self.test.x[rows], self.test.y[rows], classes=self.test.classes, sample_rate=self.test.sample_rate)
+        return replace(self, test=test, test_digest=data_digest(test))
+
 
 @dataclass
 class Bench:
@@ -62,6 +68,7 @@ class Bench:
     device: str
     batch_size: int | None
     models: dict[str, Json] = field(default_factory=dict)  # the rows of the table of models, by label
+    stand_ins: set[str] = field(default_factory=set)  # the labels of those whose work is smaller than the paper's
     _loaded: dict[str, Loaded | Unavailable] = field(default_factory=dict)
 
     @cached_property
@@ -98,7 +105,7 @@ class Bench:
         """Yields the specimens of one data set that can be had, and for which the scale's `count` is not 0."""
         if data not in self.wanted:
             raise Unavailable(f"--only leaves out {DATA[data]}")
-        reason = f"this scale leaves it out for {DATA[data]}, to save time"
+        reason = f"on {DATA[data]} it needs --scale paper, and a GPU"
         found_any = False
         for specimen in specimens:
             if specimen.data != data or not getattr(self._size(specimen), count):
@@ -137,6 +144,8 @@ class Bench:
             return reason
 
         model = obtained.model
+        if size.is_stand_in:
+            self.stand_ins.add(specimen.label)
         loaded = Loaded(specimen, size, model, test, model_digest(model), data_digest(test))
         row["source"] = obtained.source
         row["parameters"] = sum(tensor.numel() for tensor in model.module.parameters())

@@ -9,7 +9,8 @@ from neurofault.papers.experiments import figures, grid
 from neurofault.papers.experiments.experiment import Claim, Experiment
 
 SETUP = (
-    f"The distance is {grid.DISTANCE} of the range, and the step 1 for MNIST and 10 grey levels for CIFAR-10. "
+    f"The distance is {grid.DISTANCE} of the range, and the step is 1 for MNIST. For CIFAR-10 it is the step that "
+    "gives each network the paper's mean L1 distance at k = 10. "
     f"Neurons are read before their activation function. Random neurons are drawn {grid.RANDOM_RUNS} times. Tests are "
     "two-sided Mann-Whitney tests over single inputs, at the 5% level, and claims use the one on the loss."
 )
@@ -58,13 +59,12 @@ TABLE_3 = Experiment(
     ),
 )
 
-# The authors chose their step for their own CIFAR networks, which are not public, and gradients differ in scale.
 STEPS = Experiment(
     name="steps",
     question="rq1",
-    title="Not in the paper: larger steps on the CIFAR networks, with k = 10",
+    title="Not in the paper: the step on the CIFAR networks, beside the paper's 10 and others, with k = 10",
     data=("cifar10",),
-    run=partial(grid.inputs, steps=(1e3, 1e4, 1e5)),
+    run=partial(grid.with_steps, (10.0, 1e3, 1e5)),
     table=tables.by_step,
 )
 
@@ -103,7 +103,7 @@ FIGURE_3 = Experiment(
     title="Figure 3: where the suspicious neurons lie, at the greatest k",
     data=BOTH,
     run=grid.layers,
-    table=lambda layers: layers.drop(columns="data"),
+    table=tables.layer_shares,
     figure=partial(figures.bars, panel="network", x="layer", y="share", hue="measure"),
     claims=(
         Claim(
@@ -156,17 +156,15 @@ TABLE_4 = Experiment(
         ),
         Claim(
             "cifar10",
-            "The mean change is small, as a share of the greatest possible",
+            "The mean change is small (here by the choice of the step)",
             paper="under 1%",
             judge=partial(judges.change_at_most, 0.01),
-            easy_when_small=True,
         ),
         Claim(
             "cifar10",
             "The distance falls as k grows",
             paper="L1 7,217 to 4,273",
             judge=judges.nearer_with_k,
-            easy_when_small=True,
         ),
     ),
 )

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from itertools import permutations
 
 from pandas import DataFrame, Series
+from scipy.stats import norm
 
 from neurofault.core.statistics import mann_whitney
 from neurofault.papers.deepfault.spectrum import MEASURES
 from neurofault.papers.experiments import grid, published
 
 WITH_RANDOM = (*MEASURES, "random")
-SIGNIFICANCE_LEVEL = 0.05
+SIGNIFICANT_Z = float(norm.isf(0.05 / 2))
+LEAST_P_VALUE = 1e-300
 
 Pair = tuple[str, ...]  # a measure, and the one that it is tested against
 
@@ -24,20 +26,31 @@ def against_random(measures: Iterable[str]) -> list[Pair]:
     return [(measure, "random") for measure in measures]
 
 
+def z_scores(inputs: DataFrame, pairs: Sequence[Pair], column: str = "loss") -> Series:
+    """Mann and Whitney's test for each network, k and pair, as a z-score, on average over the repeats.
+
+    Each repeat is tested alone, so that a test has the paper's size. The score is above 0 where the first measure has
+    the higher values.
+    """
+    samples = {key: values.to_numpy() for key, values in inputs.groupby(["network", "k", "repeat", "measure"])[column]}
+    scores = {}
+    for (network, k, repeat, measure), sample in samples.items():
+        for against in (second for first, second in pairs if first == measure):
+            p_value, effect = mann_whitney(sample, samples[network, k, repeat, against])
+            z = norm.isf(max(p_value, LEAST_P_VALUE) / 2)
+            scores[network, k, measure, against, repeat] = z if effect > 0.5 else -z
+    keys = ["network", "k", "measure", "against"]
+    return Series(scores).rename_axis([*keys, "repeat"]).groupby(keys).mean()
+
+
 def significance_tests(inputs: DataFrame, pairs: Sequence[Pair]) -> DataFrame:
     """One row for each network, k and pair. The better measure has the higher loss, or the lower accuracy."""
-    rows = []
-    for (network, k), group in inputs.groupby(["network", "k"], sort=False):
-        for measure, against in pairs:
-            first = group[group.measure == measure]
-            second = group[group.measure == against]
-            row = {"network": network, "k": k, "measure": measure, "against": against}
-            for column, sign in (("loss", 1), ("accuracy", -1)):
-                p_value, effect = mann_whitney(sign * first[column], sign * second[column])
-                row[f"{column} p"] = p_value
-                row[f"{column} better"] = p_value < SIGNIFICANCE_LEVEL and effect > 0.5
-            rows.append(row)
-    return DataFrame(rows)
+    columns = {}
+    for column, sign in (("loss", 1), ("accuracy", -1)):
+        scores = sign * z_scores(inputs, pairs, column)
+        columns[f"{column} p"] = 2 * norm.sf(scores.abs())
+        columns[f"{column} better"] = scores > SIGNIFICANT_Z
+    return DataFrame(columns).reset_index()
 
 
 def loss_and_accuracy(inputs: DataFrame) -> DataFrame:
@@ -69,9 +82,9 @@ def distances(inputs: DataFrame) -> DataFrame:
 
 def _mean_distances(inputs: DataFrame, papers: Sequence[float]) -> dict[str, float]:
     means = {}
-    for norm, theirs in zip(grid.NORMS, papers, strict=True):
-        means[norm] = inputs[norm].mean()
-        means[f"paper's {norm}"] = float(theirs)
+    for name, theirs in zip(grid.NORMS, papers, strict=True):
+        means[name] = inputs[name].mean()
+        means[f"paper's {name}"] = float(theirs)
     return means
 
 
@@ -108,13 +121,15 @@ def times(inputs: DataFrame) -> DataFrame:
 
 
 def by_step(inputs: DataFrame) -> DataFrame:
-    def wins_of_each_measure(of_step: DataFrame) -> Series:
-        tests = significance_tests(of_step, against_random(MEASURES))
-        return tests.groupby("measure")["loss better"].sum()
+    means = inputs.groupby(["network", "step", "measure"])[["loss", "accuracy", "l1", "linf"]].mean().reset_index()
+    by_steps = inputs.assign(k=inputs.step)  # so that each step is tested apart
+    scores = z_scores(by_steps, against_random(MEASURES)).droplevel("against").rename_axis(index={"k": "step"})
+    return means.merge((scores > SIGNIFICANT_Z).reset_index(name="beats random"), how="left")
 
-    means = inputs.groupby(["step", "measure"], sort=False)[["loss", "accuracy", "l1", "linf"]].mean()
-    wins = inputs.groupby("step").apply(wins_of_each_measure).stack()
-    return means.join(wins.rename("networks where it beats random")).reset_index()
+
+def layer_shares(layers: DataFrame) -> DataFrame:
+    """The repeats all have the same suspicious neurons."""
+    return layers[layers.repeat == 0].drop(columns=["data", "repeat"])
 
 
 def depths(inputs: DataFrame) -> DataFrame:

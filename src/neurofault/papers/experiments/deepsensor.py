@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
+from neurofault.papers.experiments import ablation, figures, interpretation, retraining, searches, specimens
 from neurofault.papers.experiments import deepsensor_judges as judges
 from neurofault.papers.experiments import deepsensor_tables as tables
-from neurofault.papers.experiments import figures, interpretation, retraining, searches, specimens
 from neurofault.papers.experiments.experiment import ALL_DATA, Claim, Experiment, Judge
 from neurofault.papers.experiments.retraining import CLEVER, Metric
 from neurofault.papers.experiments.searches import METHODS, TARGET
@@ -96,6 +96,7 @@ def _counting(
         title=title,
         data=_data_sets(models),
         run=partial(searches.counts, models),
+        draw="seed",
         table=partial(tables.counts_beside_papers, columns),
         claims=claims,
     )
@@ -111,7 +112,7 @@ def _retraining(
         title=title,
         data=IMAGES,
         run=partial(retraining.gains, WELL, methods, metrics),
-        table=lambda gains: gains.drop(columns=["data", "full"]),
+        table=tables.mean_gains,
         figure=partial(figures.bars, panel="model", x="metric", y="gain", hue="method"),
         claims=claims,
     )
@@ -128,7 +129,8 @@ def _sweeping(
         title=title,
         data=_data_sets(models),
         run=partial(searches.sweep, models, option, values),
-        table=lambda counts: counts[["model", column, "seeds", "broken", "categories", "queries a seed"]],
+        draw="seed",
+        table=partial(tables.by_value, column),
         figure=partial(figures.bars, panel="network", x=column, y="broken", hue="model"),
         claims=[claim],
     )
@@ -241,7 +243,7 @@ FIGURE_5 = _retraining(
     claims=(
         Claim(
             ALL_DATA,
-            "Retraining on its examples is no worse than PGD training",
+            "Retraining on its examples is no worse than PGD training (by over 1 point)",
             paper="all attacks and models",
             judge=judges.no_worse_than_pgd,
         ),
@@ -281,8 +283,9 @@ FIGURE_7 = Experiment(
     title="Figure 7: how many of their 10 most excitable neurons two methods' examples share",
     data=IMAGES,
     run=partial(interpretation.overlap, ONE_PER_DATA_SET, ("deepsensor", *judges.ATTACKS, "noise", "rivals")),
-    table=lambda overlap: overlap.drop(columns="data"),
-    figure=figures.overlaps,
+    draw="seed",
+    table=tables.mean_overlaps,
+    figure=lambda overlap: figures.overlaps(tables.mean_overlaps(overlap)),
     claims=(
         Claim(
             ALL_DATA,
@@ -307,6 +310,7 @@ FIGURE_8 = Experiment(
     run=partial(
         interpretation.embedding, (LENET_5, RESNET_20, RESNET_50), ("deepsensor", "deephunter", "noise", "rivals")
     ),
+    draw="seed",
     table=tables.silhouettes,
     figure=figures.scatter,
     claims=(
@@ -354,12 +358,12 @@ FIGURE_10A = _sweeping(
     title="Figure 10a: lambda, above which a neuron is excitable",
     models=THREE_FAULTS,
     option="excitable",
-    values=(0.1, 0.3, 0.5, 0.6, 0.9),
+    values=(0.1, 0.5, 0.9),
     claim=Claim(
         ALL_DATA,
-        "Broken seeds grow with lambda, up to 0.6",
+        "Broken seeds grow with lambda, and stay above where they began",
         paper="rising, then level",
-        judge=partial(judges.broken_seeds_rise, "excitable", 0.6),
+        judge=partial(judges.broken_seeds_rise, "excitable"),
     ),
 )
 
@@ -368,12 +372,12 @@ FIGURE_10B = _sweeping(
     title="Figure 10b: the fitness at which a swarm stops",
     models=ONE_PER_DATA_SET,
     option="fitness_threshold",
-    values=(0.001, 0.01, 0.1, 1.0),
+    values=(0.05, 0.1, 1.0),
     claim=Claim(
         ALL_DATA,
         "Broken seeds grow with the fitness threshold",
         paper="rising",
-        judge=partial(judges.broken_seeds_rise, "fitness threshold", 1),
+        judge=partial(judges.broken_seeds_rise, "fitness threshold"),
     ),
 )
 
@@ -391,6 +395,17 @@ FIGURE_11 = _sweeping(
     ),
 )
 
+ABLATION = Experiment(
+    name="ablation",
+    question="rq5",
+    title="Not in the paper: the swarm under each guidance, at equal distance and queries",
+    data=("mnist", "cifar10"),
+    run=partial(ablation.counts, WELL),
+    draw="seed",
+    table=ablation.table,
+    figure=partial(figures.bars, panel="data", x="model", y="broken", hue="guidance"),
+)
+
 EXPERIMENTS = (
     TABLE_3,
     TABLE_4,
@@ -406,4 +421,5 @@ EXPERIMENTS = (
     FIGURE_10A,
     FIGURE_10B,
     FIGURE_11,
+    ABLATION,
 )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pandas import DataFrame
 
-from neurofault.papers.experiments import published
+from neurofault.papers.experiments import published, searches
 from neurofault.papers.experiments.specimens import Specimen
 
 
@@ -18,7 +18,8 @@ def papers_counts(column: str, models: Sequence[Specimen]) -> DataFrame:
     return DataFrame(rows)
 
 
-def counts_beside_papers(columns: Sequence[str], counts: DataFrame) -> DataFrame:
+def counts_beside_papers(columns: Sequence[str], per_seed: DataFrame) -> DataFrame:
+    counts = searches.means(per_seed, ["model", "method"])
     table = counts[["model", "method", "seeds"]].copy()
     for column in columns:
         table[column] = counts[column].round().astype(int)
@@ -36,4 +37,20 @@ def _papers_row(column: str, model: str) -> dict[str, int]:
 def silhouettes(points: DataFrame) -> DataFrame:
     """One row for each model and method. Benign inputs have no silhouette, and are left out."""
     by_method = points.dropna().groupby(["model", "inputs"], sort=False)
-    return by_method.silhouette.first().reset_index()
+    return by_method.silhouette.mean().reset_index()
+
+
+def by_value(column: str, per_seed: DataFrame) -> DataFrame:
+    """The counts for each value of one option."""
+    counts = searches.means(per_seed, ["model", column])
+    return counts[["model", column, "seeds", "broken", "categories", "queries a seed"]]
+
+
+def mean_gains(gains: DataFrame) -> DataFrame:
+    groups = gains.groupby(["model", "method", "metric"], sort=False)
+    return groups[["before", "after", "gain", "accuracy before", "accuracy after"]].mean().reset_index()
+
+
+def mean_overlaps(overlap: DataFrame) -> DataFrame:
+    by_method = overlap.drop(columns=["data", "seed"]).groupby(["model", "method"], sort=False)
+    return by_method.mean().reset_index()

@@ -13,8 +13,12 @@ ALL_DATA = ""  # A claim with this as its data set is judged on all that were ru
 
 
 class Evidence(NamedTuple):
+    """What some measurements say of a claim."""
+
     ours: str  # our figure, in words
-    holds: bool  # whether it bears the claim out
+    margins: pd.Series  # for each case of the claim, by its name: by how much it is met. It holds if all are above 0.
+    unit: str = ""  # of the margins
+    seeds: int | None = None  # how many there are in a case, if the margins are counts for each 100 seeds
 
 
 Judge = Callable[[pd.DataFrame], Evidence]
@@ -28,7 +32,6 @@ class Claim:
     text: str
     paper: str  # the paper's figure, in words
     judge: Judge
-    easy_when_small: bool = False  # Small stand-ins bear the claim out for a reason of their own.
 
 
 @dataclass(frozen=True)
@@ -40,15 +43,19 @@ class Experiment:
     title: str
     data: Sequence[str]
     run: Callable[[Bench, str], pd.DataFrame]
+    draw: str = "repeat"  # the column that numbers the independent measurements: "repeat" or "seed"
     table: Callable[[pd.DataFrame], pd.DataFrame] | None = None
     figure: Callable[[pd.DataFrame], Figure] | None = None
     claims: Sequence[Claim] = ()
 
 
-def of_all(flags: pd.Series, what: str) -> Evidence:
-    """The evidence for a claim that something is true in every case. Without any case it does not hold."""
-    holds = len(flags) > 0 and bool(flags.all())
-    return Evidence(f"{int(flags.sum())} of {len(flags)} {what}", holds)
+def how_many(flags: pd.Series, what: str) -> str:
+    return f"{int(flags.sum())} of {len(flags)} {what}"
+
+
+def single(margin: float) -> pd.Series:
+    """The margins of a claim that has one case."""
+    return pd.Series({"": margin})
 
 
 def listing(values: pd.Series, form: str = ".2f") -> str:

@@ -20,6 +20,7 @@ DARKEST_OVERLAP = 20  # An overlap is at most 10, so a cell stays light enough f
 IMAGE_WIDTH = 1.5
 IMAGE_HEIGHT = 1.8
 LABEL_WIDTH = 0.3
+STANDARD_ERRORS = 1.96
 
 
 def curves(frame: DataFrame, *, panel: str, x: str, y: str, hue: str) -> Figure:
@@ -35,14 +36,17 @@ def curves(frame: DataFrame, *, panel: str, x: str, y: str, hue: str) -> Figure:
 
 
 def bars(frame: DataFrame, *, panel: str, x: str, y: str, hue: str) -> Figure:
+    """A bar is the mean of its rows, and its line is their 95% interval."""
     figure, panels = _panels(frame, panel, has_legend=True)
     for axes, group in panels:
         ticks = list(group[x].unique())
         width = BAR_GROUP_WIDTH / group[hue].nunique()
         for place, (name, colour, rows) in enumerate(_coloured(frame, group, hue)):
-            tick_places = np.array([ticks.index(tick) for tick in rows[x]])
+            values = rows.groupby(x, sort=False)[y]
+            means = values.mean()
+            tick_places = np.array([ticks.index(tick) for tick in means.index])
             centres = tick_places - BAR_GROUP_WIDTH / 2 + (place + 0.5) * width
-            axes.bar(centres, rows[y], width, color=colour, label=name)
+            axes.bar(centres, means, width, yerr=STANDARD_ERRORS * values.sem().fillna(0), color=colour, label=name)
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set_xticks(range(len(ticks)), [str(tick).replace(", ", ",\n") for tick in ticks])
         axes.set(xlabel=x, ylabel=y)
@@ -117,4 +121,4 @@ def _add_legend(figure: Figure) -> None:
     for axes in figure.axes:
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
-    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=3, frameon=False)

@@ -24,19 +24,20 @@ MAX_PERPLEXITY = 30
 
 
 def overlap(specimens: Sequence[Specimen], methods: Sequence[str], bench: Bench, data: str) -> pd.DataFrame:
-    """How many of their most excitable neurons two methods' examples from one seed share, on average."""
-    rows = []
+    """How many of their most excitable neurons two methods' examples from one seed share, with a row for each seed."""
+    frames = []
     for loaded in bench.each(specimens, data, "studied"):
         neurons = {method: _most_excitable(bench, loaded, method) for method in methods}
         for method in methods:
-            shared = {other: _mean_shared(neurons[method], neurons[other]) for other in methods}
-            rows.append({"model": loaded.specimen.label, "method": method} | shared)
-    return pd.DataFrame(rows)
+            shared = {other: _shared(neurons[method], neurons[other]) for other in methods}
+            names = {"model": loaded.specimen.label, "method": method, "seed": np.arange(len(neurons[method]))}
+            frames.append(pd.DataFrame(names | shared))
+    return pd.concat(frames, ignore_index=True)
 
 
-def _mean_shared(first: np.ndarray, second: np.ndarray) -> float:
+def _shared(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     matches = first[:, :, None] == second[:, None]  # (seeds, TOP, TOP)
-    return matches.sum() / len(first)
+    return matches.sum((1, 2))
 
 
 def _most_excitable(bench: Bench, loaded: Loaded, method: str) -> np.ndarray:
@@ -65,7 +66,7 @@ def _shapley_values(subject: Subject, perturbed: Data) -> np.ndarray:
 
 
 def embedding(specimens: Sequence[Specimen], methods: Sequence[str], bench: Bench, data: str) -> pd.DataFrame:
-    """t-SNE of the last hidden layer, with the `silhouette` in that layer of each method against the seeds' class."""
+    """t-SNE of the last hidden layer, with the `silhouette` in that layer of each example against its class."""
     frames = []
     for loaded in bench.each(specimens, data, "studied"):
         count = loaded.size.studied
@@ -74,7 +75,7 @@ def embedding(specimens: Sequence[Specimen], methods: Sequence[str], bench: Benc
         all_examples = np.concatenate(list(examples.values()))
         depends_on = Data(all_examples, np.zeros(len(all_examples)))
         work = partial(_t_sne, bench, loaded, examples, label)
-        cell = bench.cell(loaded, {"work": "t-sne", "methods": methods}, work, depends_on)
+        cell = bench.cell(loaded, {"work": "t-sne of seeds", "methods": methods}, work, depends_on)
         frames.append(pd.DataFrame({"model": loaded.specimen.label} | cell))
     return pd.concat(frames, ignore_index=True)
 
@@ -82,7 +83,7 @@ def embedding(specimens: Sequence[Specimen], methods: Sequence[str], bench: Benc
 def _t_sne(bench: Bench, loaded: Loaded, examples: Arrays, label: int) -> Json:
     """`examples` has each method's, made from seeds of the class `label`."""
     from sklearn.manifold import TSNE
-    from sklearn.metrics import silhouette_score
+    from sklearn.metrics import silhouette_samples
 
     with bench.attach(loaded.model, loaded.test) as subject:
         groups = _embedded_groups(subject, examples, label, BENIGN_PER_SEED * loaded.size.studied)
@@ -96,8 +97,10 @@ def _t_sne(bench: Bench, loaded: Loaded, examples: Arrays, label: int) -> Json:
     silhouettes = np.full(len(names), np.nan)
     for method in examples:
         is_compared = np.isin(names, (method, SEEDS_CLASS))
-        silhouettes[names == method] = silhouette_score(points[is_compared], names[is_compared])
-    return {"inputs": names, "x": plane[:, 0], "y": plane[:, 1], "silhouette": silhouettes}
+        compared = names[is_compared]
+        silhouettes[names == method] = silhouette_samples(points[is_compared], compared)[compared == method]
+    seeds = np.concatenate([np.arange(len(group)) for group in groups.values()]) % len(examples["deepsensor"])
+    return {"inputs": names, "seed": seeds, "x": plane[:, 0], "y": plane[:, 1], "silhouette": silhouettes}
 
 
 def _embedded_groups(subject: Subject, examples: Arrays, label: int, most_benign: int) -> Arrays:

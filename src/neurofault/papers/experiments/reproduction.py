@@ -10,7 +10,7 @@ from neurofault.core.result import Json, Result, Summary
 
 HOLDS = "holds"
 FAILS = "does not hold"
-INCONCLUSIVE = "inconclusive"
+UNDECIDED = "undecided"
 NOT_RUN = "not run"
 
 
@@ -28,9 +28,10 @@ class Section:
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Reproduction(Result):
-    """`claims` has a row for each of the paper's claims: its figure, ours, and a verdict.
+    """`claims` has a row for each of the paper's claims: its figure, ours, a margin and a verdict.
 
-    That is holds, does not hold, inconclusive or not run. A claim that fails on small stand-ins is inconclusive.
+    The `margin` says by how much the claim is met, with a 95% interval. The `verdict` is holds, does not hold,
+    undecided or not run. For an undecided claim, `needs` names the run that would decide it.
 
     `models` says where each network came from, and `accuracy` is their mean. `notes` names the stand-ins for data.
     `tables` holds each experiment's measurements by its name.
@@ -46,9 +47,9 @@ class Reproduction(Result):
 
     def summary(self) -> Summary:
         verdicts = [claim["verdict"] for claim in self.claims]
-        count = {verdict: verdicts.count(verdict) for verdict in (HOLDS, FAILS, INCONCLUSIVE, NOT_RUN)}
+        count = {verdict: verdicts.count(verdict) for verdict in (HOLDS, FAILS, UNDECIDED, NOT_RUN)}
         line = (
             f"Claims of {self.settings['paper']} at scale {self.settings['scale']}: {count[HOLDS]} hold, "
-            f"{count[FAILS]} do not, {count[INCONCLUSIVE]} are inconclusive, and {count[NOT_RUN]} were not run."
+            f"{count[FAILS]} do not, {count[UNDECIDED]} are undecided, and {count[NOT_RUN]} were not run."
         )
         return Summary([line], self.claims, "claims", count, opening="")

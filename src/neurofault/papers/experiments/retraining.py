@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -33,19 +34,24 @@ class Metric:
 class _Measured:
     value: float  # an attack's success rate, or the mean CLEVER score
     accuracy: float
+    seeds: int
 
 
 def gains(
     specimens: Sequence[Specimen], methods: Sequence[str], metrics: Sequence[Metric], bench: Bench, data: str
 ) -> pd.DataFrame:
-    """One row for each model, method and metric. `gain` is the fall in an attack's success, or the rise in CLEVER."""
+    """One row for each model, method, repeat and metric.
+
+    `gain` is the fall in an attack's success, or the rise in CLEVER. The repeats train on the same examples in another
+    order, and each is measured on its own share of the test data.
+    """
     rows = []
     for original in bench.each(specimens, data, "retrained"):
-        for method in methods:
-            retrained = _retrained(bench, original, method)
+        for method, repeat in product(methods, range(original.size.repeats)):
+            retrained = _retrained(bench, original, method, repeat)
+            row = {"model": original.specimen.label, "method": method, "repeat": repeat}
             for metric in metrics:
-                row = {"model": original.specimen.label, "method": method}
-                rows.append(row | _compared(bench, original, retrained, metric))
+                rows.append(row | _compared(bench, original.part(repeat), retrained.part(repeat), metric))
     return pd.DataFrame(rows)
 
 
@@ -60,14 +66,16 @@ def _compared(bench: Bench, original: Loaded, retrained: Loaded, metric: Metric)
         "gain": after.value - before.value if metric.name == CLEVER else before.value - after.value,
         "accuracy before": before.accuracy,
         "accuracy after": after.accuracy,
+        "seeds": before.seeds,
         "full": metric.share == 1,
     }
 
 
-def _retrained(bench: Bench, loaded: Loaded, method: str) -> Loaded:
+def _retrained(bench: Bench, loaded: Loaded, method: str, repeat: int) -> Loaded:
     """Retrains as `repair --method retrain` does, but keeps the weights whether or not they help."""
     examples = searches.examples(bench, loaded, method, loaded.size.retrained, "train")
     data = Data(np.concatenate([examples["x"], examples["final"]]), np.tile(examples["y"], 2))
+    seed = bench.seed + repeat
 
     def work() -> Json:
         with bench.attach(loaded.model, data) as subject:
@@ -75,33 +83,35 @@ def _retrained(bench: Bench, loaded: Loaded, method: str) -> Loaded:
             def batch(rows: np.ndarray, weights: Weights, step: int) -> tuple[Tensor, Tensor]:
                 return subject.tensors(rows)
 
-            trained = training.train(subject.network, len(data), batch, RETRAINING_EPOCHS, RETRAINING_RATE, bench.seed)
+            trained = training.train(subject.network, len(data), batch, RETRAINING_EPOCHS, RETRAINING_RATE, seed)
         return {name: tensor.cpu().numpy() for name, tensor in trained.items()}
 
-    cell = bench.cell(loaded, {"work": "retrain", "epochs": RETRAINING_EPOCHS, "rate": RETRAINING_RATE}, work, data)
+    settings = {"work": "retrain", "epochs": RETRAINING_EPOCHS, "rate": RETRAINING_RATE, "repeat": repeat}
+    cell = bench.cell(loaded, settings, work, data)
     weights = {name: torch.from_numpy(array) for name, array in cell.items()}
     return loaded.with_model(with_weights(loaded.model, weights))
 
 
 def _measured(bench: Bench, loaded: Loaded, metric: str, distance: float) -> _Measured:
     size = loaded.size
-    settings = {"metric": metric, "seeds": size.attacked, "distance": distance}
+    seeds = (size.clever.seeds if metric == CLEVER else size.attacked) // size.repeats
+    settings = {"metric": metric, "count": seeds, "distance": distance}
     if metric == CLEVER:
         settings |= asdict(size.clever)
 
     def work() -> Json:
         with bench.attach_as_command(loaded.model, loaded.test) as subject:
-            return {"value": _robustness(subject, metric, distance, size), "accuracy": subject.evaluation.accuracy}
+            value = _robustness(subject, subject.seeds(seeds), metric, distance, size)
+            return {"value": value, "accuracy": subject.evaluation.accuracy}
 
     cell = bench.cell(loaded, settings, work)
-    return _Measured(float(cell["value"]), float(cell["accuracy"]))
+    return _Measured(float(cell["value"]), float(cell["accuracy"]), seeds)
 
 
-def _robustness(subject: Subject, metric: str, distance: float, size: Size) -> float:
+def _robustness(subject: Subject, rows: np.ndarray, metric: str, distance: float, size: Size) -> float:
     """The mean CLEVER score, or an attack's success rate. An attack that takes no distance is judged without one."""
     advice = "Use `generate`, which gives the share of seeds that small changes break."
     subject.network.require(Need.CLASS_SCORES, "An attack, or CLEVER,", advice)
-    rows = subject.seeds(size.clever.seeds if metric == CLEVER else size.attacked)
     if not len(rows):
         return np.nan
     if metric == CLEVER:

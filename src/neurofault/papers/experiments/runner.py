@@ -1,7 +1,7 @@
 """Runs experiments, and judges their claims."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
@@ -11,8 +11,9 @@ from neurofault.core.result import Json
 from neurofault.papers.experiments.bench import Bench
 from neurofault.papers.experiments.errors import Unavailable
 from neurofault.papers.experiments.experiment import ALL_DATA, Claim, Experiment
-from neurofault.papers.experiments.reproduction import FAILS, HOLDS, INCONCLUSIVE, NOT_RUN, Reproduction, Section
+from neurofault.papers.experiments.reproduction import FAILS, NOT_RUN, UNDECIDED, Reproduction, Section
 from neurofault.papers.experiments.specimens import DATA
+from neurofault.papers.experiments.verdicts import Decision, decide, models_of
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,9 @@ def _measure(bench: Bench, experiment: Experiment) -> _Measurements:
 def _judged(bench: Bench, experiment: Experiment, claim: Claim, measurements: _Measurements) -> Json:
     """The claim's row in the table of claims."""
     try:
-        measured = measurements.of(claim.data)
-        ours, holds = claim.judge(measured)
-        verdict = _verdict(claim, holds, _is_at_full_size(bench, measured))
+        decision = _decision(bench, experiment, claim, measurements.of(claim.data))
     except Unavailable as reason:
-        ours = str(reason)
-        verdict = NOT_RUN
+        decision = Decision(str(reason), "", NOT_RUN)
 
     data_sets = [claim.data]
     if claim.data == ALL_DATA:
@@ -100,23 +98,13 @@ def _judged(bench: Bench, experiment: Experiment, claim: Claim, measurements: _M
         "data": ", ".join(DATA[name] for name in data_sets),
         "claim": claim.text,
         "paper": claim.paper,
-        "ours": ours,
-        "verdict": verdict,
+        **asdict(decision),
     }
 
 
-def _verdict(claim: Claim, holds: bool, is_at_full_size: bool) -> str:
+def _decision(bench: Bench, experiment: Experiment, claim: Claim, measured: pd.DataFrame) -> Decision:
     """Small stand-ins can bear a claim out, but they cannot refute it."""
-    if is_at_full_size:
-        return HOLDS if holds else FAILS
-    if holds and not claim.easy_when_small:
-        return HOLDS
-    return INCONCLUSIVE
-
-
-def _is_at_full_size(bench: Bench, measured: pd.DataFrame) -> bool:
-    """The quick scale has the paper's sizes only for DeepFault's three MNIST networks."""
-    if bench.scale != "quick":
-        return bench.scale == "paper"
-    is_deepfault = all(name.startswith(("MNIST_", "CIFAR_")) for name in bench.models)
-    return is_deepfault and bool((measured.data == "mnist").all())
+    decision = decide(claim.judge, measured, experiment.draw)
+    if decision.verdict == FAILS and models_of(measured).isin(bench.stand_ins).any():
+        return replace(decision, verdict=UNDECIDED, needs="the paper's networks and settings")
+    return decision

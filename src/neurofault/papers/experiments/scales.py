@@ -31,6 +31,8 @@ _PAPERS_CLEVER = CleverSize(seeds=100, batches=500, samples=1024)  # The paper s
 class Size:
     """The defaults are the papers'. A count of 0 leaves the network out of the experiments that use that count."""
 
+    is_stand_in: bool = False  # The network, its training or its swarm is smaller than the paper's.
+    repeats: int = 5  # of DeepFault's grid and of retraining, each with seeds of its own
     width: float = 1.0
     well: TrainingSize = TrainingSize()
     under: TrainingSize = TrainingSize()
@@ -43,8 +45,9 @@ class Size:
     swept: int = 1000  # seeds for each value of a parameter
     swept_particles: int = 100
     studied: int = 100  # seeds for the overlap of neurons, and for t-SNE
+    ablated: int = 1000  # seeds for each guidance of the swarm
     retrained: int = 500  # seeds to retrain on
-    attacked: int = 1000  # seeds for the success of attacks
+    attacked: int = 1000  # seeds for the success of attacks, in all repeats together
     clever: CleverSize = _PAPERS_CLEVER
 
     def training(self, fit: str) -> TrainingSize:
@@ -57,10 +60,11 @@ _SMALL_LENETS = ("lenet1", "lenet4")
 _IMAGENET = ("mobilenet", "resnet50")
 _SPEECH = ("resnet34", "deepspeaker")
 _ALL = (*_DENSE, *_CIFAR, *_SMALL_LENETS, "lenet5", "resnet20", "vgg16", *_IMAGENET, *_SPEECH)
+_ONLY_COUNTED = Size(swept=0, studied=0, ablated=0, retrained=0)
 
 
 def _quick() -> dict[str, Size]:
-    small = Size(tests=1000, seeds=20, particles=20, swept=0, swept_particles=20, studied=0, retrained=0)
+    small = replace(_ONLY_COUNTED, is_stand_in=True, repeats=3, tests=1000, seeds=20, particles=20, swept_particles=20)
     lenet = replace(
         small, well=TrainingSize(20_000, 3), under=TrainingSize(10_000, 1), over=TrainingSize(2000, 30), particles=100
     )
@@ -84,10 +88,12 @@ def _quick() -> dict[str, Size]:
         seeds=10,
     )
     return {
-        **dict.fromkeys(_DENSE, Size()),
-        **dict.fromkeys(_CIFAR, Size(well=TrainingSize(10_000, 4))),
+        **dict.fromkeys(_DENSE, Size(repeats=20)),
+        **dict.fromkeys(_CIFAR, Size(is_stand_in=True, repeats=3, well=TrainingSize(10_000, 4))),
         **dict.fromkeys(_SMALL_LENETS, lenet),
-        "lenet5": replace(lenet, swept=20, studied=20, retrained=100, attacked=40, clever=CleverSize(5, 10, 16)),
+        "lenet5": replace(
+            lenet, swept=20, studied=20, ablated=10, retrained=100, attacked=39, clever=CleverSize(6, 10, 16)
+        ),
         "resnet20": replace(small, well=TrainingSize(10_000, 3), tests=200, seeds=10),
         "vgg16": vgg,
         **dict.fromkeys(_IMAGENET, replace(small, tests=10, seeds=3, iterations=3, particles=4)),
@@ -95,10 +101,25 @@ def _quick() -> dict[str, Size]:
     }
 
 
+def _cpu() -> dict[str, Size]:
+    """The papers' own networks and sizes, wherever two cores can do the work in a few hours."""
+    lenet = Size(ablated=200, clever=CleverSize(50, 20, 32))
+    return {
+        **dict.fromkeys(_ALL, replace(_ONLY_COUNTED, seeds=0)),
+        **dict.fromkeys(_DENSE, Size(repeats=20)),
+        # These epochs on 10,000 images give about the paper's accuracies.
+        **dict.fromkeys(_CIFAR, Size(well=TrainingSize(10_000, 20))),
+        "cifar_3": Size(well=TrainingSize(10_000, 40)),
+        **dict.fromkeys((*_SMALL_LENETS, "lenet5"), lenet),
+        "resnet20": replace(_ONLY_COUNTED, tests=1000, seeds=50),
+    }
+
+
 def _paper() -> dict[str, Size]:
     clips = TrainingSize(rows=10_000)
     return {
         **dict.fromkeys(_ALL, Size()),
+        **dict.fromkeys((*_DENSE, *_CIFAR), Size(repeats=20)),
         **dict.fromkeys(_IMAGENET, Size(tests=2000)),
         **dict.fromkeys(_SPEECH, Size(well=clips, under=clips, over=clips, tests=1200)),
     }
@@ -106,6 +127,8 @@ def _paper() -> dict[str, Size]:
 
 def _tiny() -> dict[str, Size]:
     tiny = Size(
+        is_stand_in=True,
+        repeats=2,
         width=1 / 16,
         well=TrainingSize(128, 1),
         under=TrainingSize(64, 1),
@@ -118,18 +141,19 @@ def _tiny() -> dict[str, Size]:
         swept=0,
         swept_particles=2,
         studied=0,
+        ablated=0,
         retrained=0,
         attacked=2,
-        clever=CleverSize(1, 3, 2),
+        clever=CleverSize(2, 3, 2),
     )
     return {
         **dict.fromkeys(_ALL, tiny),
         **dict.fromkeys(_DENSE, replace(tiny, width=1, well=TrainingSize(1000, 3), tests=300)),
         **dict.fromkeys(_CIFAR, replace(tiny, width=1 / 4, well=TrainingSize(400, 3), tests=100, per_class=1)),
         **dict.fromkeys(_SMALL_LENETS, replace(tiny, width=0.5, well=TrainingSize(500, 1))),
-        "lenet5": replace(tiny, width=0.5, well=TrainingSize(1000, 1), swept=2, studied=3, retrained=3),
+        "lenet5": replace(tiny, width=0.5, well=TrainingSize(1000, 1), swept=2, studied=3, ablated=2, retrained=3),
     }
 
 
-SCALES = {"quick": _quick(), "paper": _paper(), "tiny": _tiny()}  # by scale, and then by architecture
+SCALES = {"quick": _quick(), "cpu": _cpu(), "paper": _paper(), "tiny": _tiny()}  # by scale, and then by architecture
 CLIPS = {"quick": Clip(8000, 0.5), "paper": Clip(16_000, 1.0), "tiny": Clip(4000, 0.25)}

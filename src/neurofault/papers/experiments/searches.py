@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +31,7 @@ GENERATORS: dict[str, type[GeneratorMethod]] = {
 METHODS = tuple(GENERATORS)
 BASELINES = ("deepxplore", "dlfuzz", "deephunter")
 TARGET = {"mnist": 1, "cifar10": 2}  # Table 2 pollutes the classes of the digit 1 and of birds.
-NO_CLASS = -1
+COUNTS = ("errors", "categories", "broken", "into target")
 PER_SEEDS = 1000  # The paper's tables count failures per this many seeds.
 MAX_MUTANTS = 20  # of DeepHunter, in one iteration
 # Seeds are the rows that a model gets right, so more training rows are read than there are seeds to find.
@@ -38,24 +40,28 @@ LEAST_ROWS = 100
 
 
 def counts(specimens: Sequence[Specimen], bench: Bench, data: str) -> pd.DataFrame:
-    """One row for each model and method."""
-    return pd.DataFrame(_count(bench, loaded, method) for loaded in bench.each(specimens, data) for method in METHODS)
+    """One row for each model, method and seed."""
+    frames = [count(bench, loaded, method) for loaded in bench.each(specimens, data) for method in METHODS]
+    return pd.concat(frames, ignore_index=True)
 
 
 def sweep(
     specimens: Sequence[Specimen], option: str, values: Sequence[float | str], bench: Bench, data: str
 ) -> pd.DataFrame:
     """Runs DeepSensor alone, with each value of one option."""
-    default = getattr(DeepSensor(), option)
-    rows = []
+    frames = []
     for loaded in bench.each(specimens, data, "swept"):
         for value in values:
-            changed: dict[str, float | str] = {"seeds": loaded.size.swept, "particles": loaded.size.swept_particles}
-            # A default is left unsaid, so that all sweeps share the cell of the defaults.
-            if value != default:
-                changed[option] = value
-            rows.append({column_name(option): value} | _count(bench, loaded, "deepsensor", **changed))
-    return pd.DataFrame(rows)
+            changed = {"seeds": loaded.size.swept, "particles": loaded.size.swept_particles, option: value}
+            frames.append(count(bench, loaded, "deepsensor", **changed).assign(**{column_name(option): value}))
+    return pd.concat(frames, ignore_index=True)
+
+
+def means(per_seed: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """One row for each value of the `keys`, with the number of its seeds."""
+    groups = per_seed.groupby(list(keys), sort=False)
+    table = groups[[*COUNTS, "queries a seed"]].mean()
+    return table.assign(seeds=groups.size(), seconds=groups.seconds.sum()).reset_index()
 
 
 def column_name(option: str) -> str:
@@ -83,8 +89,8 @@ def examples(
                 final = _generated(subject, method, options, rows, distance)
             return {"x": subject.batch(rows).stored, "y": subject.y[rows], "final": final}
 
-    settings = {"work": "examples", "method": method, "seeds": count, "class": label, "distance": distance}
-    return bench.cell(loaded, settings | options, work, data)
+    settings = {"work": "examples", "seeds": count, "class": label, "distance": distance}
+    return bench.cell(loaded, settings | _key(method, options), work, data)
 
 
 def _options(method: str, size: Size) -> dict[str, int]:
@@ -111,50 +117,62 @@ def _budget(subject: Subject, distance: float, options: Options) -> Budget:
     return Budget(distance=distance, queries=options.get("queries"), seed=subject.seed)
 
 
-def _count(bench: Bench, loaded: Loaded, method: str, **changed: float | str) -> Json:
-    """One row of a table of counts. `changed` replaces the number of seeds, or options of the method."""
+def count(bench: Bench, loaded: Loaded, method: str, **changed: Any) -> pd.DataFrame:
+    """One row for each seed. `changed` replaces the number of seeds, or options of the method.
+
+    The counts are multiplied so that their means are the counts per 1,000 seeds.
+    """
     specimen = loaded.specimen
     cell = _search(bench, loaded, method, changed)
-    seeds = int(cell["seeds"])
-    totals = {
+    found = cell["found"]
+    per_seed = {
         "errors": cell["errors"],
-        "categories": len(cell["predicted"]),
-        "broken": cell["broken"],
-        "into target": (cell["predicted"] == TARGET.get(specimen.data, NO_CLASS)).sum(),
+        "categories": found.sum(1),
+        "broken": found.any(1),
+        "into target": found[:, TARGET[specimen.data]] if specimen.data in TARGET else 0,
     }
-    return {
+    columns = {
         "model": specimen.label,
         "network": specimen.name,
         "fault": specimen.fault,
         "method": method,
-        "seeds": seeds,
-        **{name: PER_SEEDS * int(total) / max(seeds, 1) for name, total in totals.items()},
-        "queries a seed": int(cell["queries"]) / max(seeds, 1),
-        "seconds": float(cell["seconds"]),
+        "seed": np.arange(len(found)),
+        **{name: PER_SEEDS * values for name, values in per_seed.items()},
+        "queries a seed": cell["queries"],
+        "fitness": cell["fitness"],
+        "seconds": cell["seconds"] / len(found),
     }
+    return pd.DataFrame(columns)
 
 
 def _search(bench: Bench, loaded: Loaded, method: str, changed: Options) -> Arrays:
-    """The totals of one search, and the class that was `predicted` for each failure."""
+    """The figures of each seed. `found` is (seeds, classes), and marks the wrong classes that were reached."""
     distance = DISTANCE[loaded.specimen.data]
     options = {**_options(method, loaded.size), **changed}
     seeds = options.pop("seeds", loaded.size.seeds)
+    generator = _generator(method, options)
 
     def work() -> Json:
-        generator = _generator(method, options)
         with bench.attach_as_command(loaded.model, loaded.test) as subject:
             started = time.perf_counter()
             record = driver.generate(subject, generator, _budget(subject, distance, options), seeds)
-            return {
-                "seeds": len(record.rows),
-                "broken": len(record.broken),
-                "queries": int(record.total("queries")),
-                "seconds": time.perf_counter() - started,
-                "predicted": record.failures["predicted"],
-                "errors": record.total("failing_iterations"),
-            }
+            seconds = time.perf_counter() - started
+        if not len(record.rows):
+            raise Unavailable(f"{loaded.specimen.label} gets no input right")
+        found = np.zeros((len(record.rows), subject.task.count), bool)
+        found[pd.Index(record.rows).get_indexer(record.failures["source"]), record.failures["predicted"]] = True
+        fitness = record.per_seed["fitness"][:, -1] if "fitness" in record.per_seed else np.nan
+        per_seed = {"errors": record.per_seed["failing_iterations"], "queries": record.per_seed["queries"]}
+        return per_seed | {"found": found, "fitness": fitness, "seconds": seconds}
 
-    return bench.cell(loaded, {"method": method, "distance": distance, "seeds": seeds, **options}, work)
+    return bench.cell(loaded, {"work": "search", "distance": distance, "seeds": seeds} | _key(method, options), work)
+
+
+def _key(method: str, options: Options) -> Json:
+    """Names every option, so that runs that differ only in which defaults they leave unsaid share a cell."""
+    if method in attacks.ATTACKS:
+        return {"method": method}
+    return {"method": method, "queries": options.get("queries"), "options": asdict(_generator(method, options))}
 
 
 def _generated(subject: Subject, method: str, options: Options, rows: np.ndarray, distance: float) -> np.ndarray:

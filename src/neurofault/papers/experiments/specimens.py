@@ -31,8 +31,8 @@ class Specimen:
         return replace(self, fault=fault, accuracy=accuracy, file="", hub="", training={**self.training, **training})
 
 
-# DeepFault's step of 10 is in grey levels, so these networks take grey levels, centred but not scaled.
-_GREY_LEVELS = {"bounds": (0, 255), "mean": [127.5], "std": [1.0], "rate": 0.001}
+# DeepFault's distances on CIFAR-10 are in grey levels, so these networks take grey levels.
+_GREY_LEVELS = {"bounds": (0, 255), "mean": [127.5], "std": [64.0], "rate": 0.002}
 MNIST_1 = Specimen("MNIST_1", "mnist_1", "mnist", 0.966, "mnist_test_model_5_30_leaky_relu.json")
 MNIST_2 = Specimen("MNIST_2", "mnist_2", "mnist", 0.958, "mnist_test_model_6_25_leaky_relu.json")
 MNIST_3 = Specimen("MNIST_3", "mnist_3", "mnist", 0.95, "mnist_test_model_8_20_leaky_relu.json")

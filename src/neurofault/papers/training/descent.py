@@ -17,7 +17,7 @@ from neurofault.runtime.pytorch import call
 
 WEIGHT_DECAY = 0.05
 WARM_UP = 0.15  # the share of the steps in which the learning rate rises
-MAX_SHIFT = 2  # pixels by which augmentation moves an image
+MAX_SHIFT = 0.1  # the share of its side by which augmentation moves an image
 
 ReadBatch = Callable[[np.ndarray], tuple[Tensor, Tensor]]  # gives the inputs and the labels of some rows
 
@@ -83,10 +83,25 @@ def _shuffled_batches(rows: int, epochs: int, steps_per_epoch: int) -> Iterator[
 
 
 def _augmented(network: Network, x: Tensor) -> Tensor:
-    """Mirrors half of the images, and rolls the whole batch by a few pixels."""
-    has_channels_last = channel_axis(network.space) == 2
-    height_axis, width_axis = (1, 2) if has_channels_last else (2, 3)
-    is_mirrored = torch.rand(len(x), 1, 1, 1).to(x.device) < 0.5
-    mirrored = torch.where(is_mirrored, x.flip(width_axis), x)
-    shifts = torch.randint(-MAX_SHIFT, MAX_SHIFT + 1, (2,)).tolist()
-    return mirrored.roll(shifts, (height_axis, width_axis))
+    """Mirrors half of the images, and moves each by a few pixels. The edge that is laid bare mirrors its neighbours."""
+    if channel_axis(network.space) == 2:
+        return _mirrored_and_moved(x)
+    return _mirrored_and_moved(x.movedim(1, 3)).movedim(3, 1)
+
+
+def _mirrored_and_moved(x: Tensor) -> Tensor:
+    """`x` is (images, height, width, channels)."""
+    count, height, width, _ = x.shape
+    rows = _moved_places(count, height)
+    columns = _moved_places(count, width)
+    columns = columns.flip(1).where(torch.rand(count, 1) < 0.5, columns)
+    images = torch.arange(count)
+    return x[images[:, None, None], rows[:, :, None], columns[:, None]]
+
+
+def _moved_places(count: int, side: int) -> Tensor:
+    """For each image, the pixel that each place along one side is taken from, (count, side)."""
+    most = round(MAX_SHIFT * side)
+    places = torch.arange(side) + torch.randint(-most, most + 1, (count, 1))
+    last = side - 1
+    return last - (last - places.abs()).abs()

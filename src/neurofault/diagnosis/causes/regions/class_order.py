@@ -129,7 +129,7 @@ def _examples(task: RegionTask, confusion: np.ndarray, places: Sequence[int]) ->
     moved = moved[np.argsort(-confusion[new[moved], moved], kind="stable")]
     pairs = [
         f"{_output_in_words(task, output)} fits the label {task.classes.names[new[output]]}"
-        for output in moved
+        for output in moved.tolist()
         if confusion[new[output], output]
     ]
     return f"{capitalised('; '.join(pairs[:3]))}." if pairs else ""
