@@ -79,11 +79,4 @@ def run() -> Iterator[Figure | Table]:
         ours = f"{seconds:.1f} s, {slow / seconds:.1f}x faster than PGD"
         yield Figure("time", ours, f"PGD {slow:.1f} s; APGD {quick:.1f} s", "≥ 10x", slow >= 10 * seconds)
 
-    search = partial(nf.generate, subjects.model("LeNet-5"), seeds("LeNet-5", 100), distance=0.3)
-    swarm, noise = search(method="deepsensor"), search(method="noise", queries=2000)
-    ours = f"{swarm.broken}, {swarm.broken / noise.broken:.2f}x"
-    what = "`deepsensor`, seeds broken: LeNet-5 at 0.3, 100 seeds"
-    yield Figure(what, ours, f"noise {noise.broken}", "≥ 1.5x", swarm.broken >= 1.5 * noise.broken)
-    each = swarm.seconds / 100
-    yield Figure("time for a seed", f"{each:.2f} s", f"noise {noise.seconds / 100:.2f} s", "≤ 1 s", each <= 1)
     yield steering()

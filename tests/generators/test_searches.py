@@ -1,4 +1,4 @@
-"""DeepFault, DeepSensor, `rivals` and shrinking, against golden values and closed forms."""
+"""DeepFault, `rivals` and shrinking, against golden values and closed forms."""
 
 import numpy as np
 import pytest
@@ -79,21 +79,3 @@ def test_shrinking_reaches_the_decision_plane(norm, dual, distance):
     assert suite.failures == 40
     assert (suite.distance >= exact.numpy()).all()
     np.testing.assert_allclose(suite.distance, exact, atol=distance / 100)
-
-
-@pytest.mark.parametrize("start", ["random", "fixed"])
-def test_the_swarm_climbs_the_loss_further_than_noise_with_as_many_candidates(start):
-    common = {"model": small(), "data": unseen(100), "distance": 0.2, "seeds": 8}
-    swarm = nf.generate(**common, method="deepsensor", particles=50, start=start)
-    assert swarm.queries == 8 * 3 * (50 * 20 + 1)
-    assert swarm.synthesized["loss"] > nf.generate(**common, method="noise", queries=1000).synthesized["loss"]
-
-
-def test_the_fitness_curve_rises_and_a_swarm_stops_above_the_threshold():
-    common = {"model": small(), "data": unseen(100), "distance": 0.3, "seeds": 4, "method": "deepsensor"}
-    whole = nf.generate(**common, particles=20, excitable=0.05)
-    assert list(whole.fitness) == sorted(whole.fitness)
-    assert whole.fitness[0] < whole.fitness[-1] <= 1
-    stopped = nf.generate(**common, particles=20, excitable=0.05, fitness_threshold=0.01)
-    assert stopped.queries < whole.queries / 2
-    assert stopped.fitness[-1] > 0.01

@@ -15,11 +15,16 @@ from neurofault.papers.experiments.bench import Bench
 from neurofault.papers.experiments.deepfault_tables import WITH_RANDOM
 from neurofault.papers.experiments.deepsensor_tables import papers_counts
 
-VERDICTS = {"holds", "inconclusive", "not run"}  # the tiny scale refutes nothing
+VERDICTS = {"holds", "undecided", "not run"}  # the tiny scale refutes nothing
 
 
 def claims(paper, experiment):
     return next(one for one in paper.EXPERIMENTS if one.name == experiment).claims
+
+
+def judged(claim, measured):
+    evidence = claim.judge(measured)
+    return evidence.ours, (evidence.margins > 0).all()
 
 
 def cells(out):
@@ -88,7 +93,7 @@ def test_the_grid_agrees_with_the_public_verb(sets, tmp_path):
     on = next(bench.each(grid.NETWORKS, "mnist"))
     data = nf.Data(on.test.x.astype(np.float32) / 255, on.test.y)
     with bench.attach(on.model, data) as subject:
-        swept = grid._sweep(subject, grid.TOPS["mnist"], [1.0], len(data))
+        swept = grid._sweep(subject, grid.Plan(grid.TOPS["mnist"], [1.0], len(data)), 1)
     for measure, k in (("tarantula", 1), ("ochiai", 5), ("dstar", 10)):
         suite = nf.generate(on.model, data, method="deepfault", measure=measure, top=k, seeds=None, distance=0.1)
         (trial,) = np.flatnonzero((swept["measure"] == measure) & (swept["k"] == k))
@@ -107,39 +112,47 @@ def test_deepfaults_claims_hold_on_its_own_table_and_fail_on_its_mirror_image():
     below, _, steady = claims(deepfault, "table3")[:3]
     ochiai = claims(deepfault, "table8")[0]
     for claim in (below, steady, ochiai):
-        assert claim.judge(table) == (claim.paper, True)
+        assert judged(claim, table) == (claim.paper, True)
     for claim in (below, ochiai):
-        assert not claim.judge(table.assign(accuracy=1 - table.accuracy))[1]
+        assert not judged(claim, table.assign(accuracy=1 - table.accuracy))[1]
 
 
 def test_a_measure_must_beat_random_neurons_in_the_right_direction():
     def inputs(shift):
         losses = {measure: np.arange(20.0) + shift * (measure != "random") for measure in WITH_RANDOM}
-        return pd.DataFrame(losses).melt(var_name="measure", value_name="loss").assign(network="N", k=1, accuracy=1.0)
+        return pd.DataFrame(losses).melt(var_name="measure", value_name="loss").assign(network="N", k=1, repeat=0)
 
-    judge = claims(deepfault, "table3")[1].judge
-    assert judge(inputs(15)) == ("3 of 3 cells", True)
-    assert judge(inputs(1)) == judge(inputs(-15)) == ("0 of 3 cells", False)
+    claim = claims(deepfault, "table3")[1]
+    assert judged(claim, inputs(15)) == ("3 of 3 cells", True)
+    # Many repeats do not make a small difference significant, since each is tested at the paper's size.
+    small = pd.concat(inputs(1).assign(repeat=repeat) for repeat in range(50))
+    assert judged(claim, small) == judged(claim, inputs(-15)) == ("0 of 3 cells", False)
 
 
 def test_deepsensors_claims_hold_on_its_own_tables_and_a_tie_is_no_lead():
     polluted = papers_counts("into target", deepsensor.POLLUTED)
     # The sums of Table 4's columns are 561, 1,087, 1,140 and 5,813.
-    assert claims(deepsensor, "table4")[-1].judge(polluted) == (f"x{5813 / ((561 + 1087 + 1140) / 3):.2f}", True)
+    assert judged(claims(deepsensor, "table4")[-1], polluted) == (f"x{5813 / ((561 + 1087 + 1140) / 3):.2f}", True)
     incomplete = papers_counts("broken", (*deepsensor.INCOMPLETE, specimens.RESNET_50))
     for claim in claims(deepsensor, "table5"):
-        assert claim.judge(incomplete)[1]
-        assert not claim.judge(incomplete.assign(broken=1000))[1]
+        assert judged(claim, incomplete)[1]
+        assert not judged(claim, incomplete.assign(broken=1000))[1]
 
 
 def test_counts_are_those_of_generate_per_thousand_seeds(sets, tmp_path):
     bench = Bench("tiny", tmp_path, sets, None, ["mnist"], 0, "cpu", None)
     on = next(bench.each([specimens.LENET_5], "mnist"))
-    row = searches._count(bench, on, "rivals", seeds=8, queries=300)
+    row = searches.means(searches.count(bench, on, "rivals", seeds=8, queries=300), ["model"]).iloc[0]
     suite = nf.generate(on.model, on.test, distance=0.3, seeds=8, queries=300)
     assert suite.failures > suite.broken > 0
     assert (row["broken"], row["categories"]) == (125 * suite.broken, 125 * suite.failures)
     assert row["into target"] == 125 * (suite.predicted == 1).sum()
+
+
+def test_the_step_on_cifar_gives_the_papers_distance(sets, tmp_path):
+    inputs = grid.inputs(Bench("tiny", tmp_path, sets, None, ["cifar10"], 0, "cpu", None), "cifar10")
+    at_least_k = inputs[(inputs.k == 10) & (inputs.measure != "random")]
+    assert at_least_k.l1.mean() == pytest.approx(7216.6, rel=0.15)  # Table 4
 
 
 def test_every_scale_sizes_every_network():
@@ -151,7 +164,7 @@ def test_every_scale_sizes_every_network():
     ("arguments", "message"),
     [
         ("deepthought", "deepfault, deepsensor"),
-        ("deepfault --scale huge", "quick, paper, tiny"),
+        ("deepfault --scale huge", "quick, cpu, paper, tiny"),
         ("deepfault --only table99", "table3"),
         ("deepfault --models nowhere", "not a folder"),
         ("deepsensor --only rq4,mnist", "No experiment matches"),

@@ -8,6 +8,7 @@ from support import digits
 import neurofault as nf
 from neurofault.architectures.catalogue import FOR_AUDIO, FOR_IMAGES, Blueprint
 from neurofault.cli.main import main
+from neurofault.papers.training.descent import _mirrored_and_moved
 from neurofault.papers.training.pollution import stamp
 from neurofault.papers.training.recipes import RECIPES
 
@@ -159,3 +160,13 @@ def test_an_existing_file_is_refused_before_training(tmp_path):
     with pytest.raises(nf.InputError, match="--force"):
         nf.train("mnist_1", some(64), out=file, rate=1e30)
     assert file.read_text() == "mine"
+
+
+def test_augmentation_moves_and_mirrors_each_image_on_its_own():
+    image = torch.arange(20 * 20.0).view(1, 20, 20, 1)
+    padded = np.pad(image[0, :, :, 0], 2, "reflect")
+    crops = [padded[top : top + 20, left : left + 20] for top in range(5) for left in range(5)]
+    expected = {crop.tobytes() for crop in crops} | {crop[:, ::-1].tobytes() for crop in crops}
+    torch.manual_seed(0)
+    moved = _mirrored_and_moved(image.expand(1000, -1, -1, -1))
+    assert {one.numpy().tobytes() for one in moved} == expected

@@ -30,7 +30,7 @@ def reproduce(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Reproduction:
-    """Rerun the evaluation of "deepfault" or "deepsensor" at the `scale` tiny, quick or paper.
+    """Rerun the evaluation of "deepfault" or "deepsensor" at the `scale` tiny, quick, cpu or paper.
 
     only: picks experiments (table3), questions (rq1) or data sets (mnist).
     data: a folder that holds mnist, cifar10, imagenet and speech. Without it, the first two are downloaded.

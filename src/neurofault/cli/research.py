@@ -55,7 +55,9 @@ def _training_data_flags(parser: Parser) -> None:
 def _reproduce_flags(parser: Parser) -> None:
     add = parser.add_argument
     add("paper", metavar="PAPER", help="deepfault or deepsensor")
-    add("--scale", help="quick (the default: minutes on a CPU), paper (the papers' sizes, for a GPU) or tiny (a trial)")
+    add(
+        "--scale", help="quick (the default: minutes), cpu (hours), paper (all at the papers' sizes, for a GPU) or tiny"
+    )
     add(
         "--only",
         type=listed(str),

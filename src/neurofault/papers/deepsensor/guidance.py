@@ -69,7 +69,8 @@ class Guide:
         shape = position.shape[:2]
         who = seeds.repeat_interleave(shape[1])
         response = self._evaluate(who, position.flatten(0, 1))
-        shares = self._fitness(who, response).view(shape)
+        # On the seed itself the values are rounding errors, which the scaling would blow up.
+        shares = self._fitness(who, response).view(shape) * position.flatten(2).any(2)
         # The log odds rank particles as the loss does, and do not round to 0 where the model is sure.
         loss = -precise(log_odds(response.scores, self.search.label[who])).view(shape)
 

@@ -149,7 +149,7 @@ def _tiny() -> dict[str, Size]:
     return {
         **dict.fromkeys(_ALL, tiny),
         **dict.fromkeys(_DENSE, replace(tiny, width=1, well=TrainingSize(1000, 3), tests=300)),
-        **dict.fromkeys(_CIFAR, replace(tiny, width=1 / 4, well=TrainingSize(400, 3), tests=100, per_class=1)),
+        **dict.fromkeys(_CIFAR, replace(tiny, width=1 / 4, well=TrainingSize(1000, 4), tests=100, per_class=1)),
         **dict.fromkeys(_SMALL_LENETS, replace(tiny, width=0.5, well=TrainingSize(500, 1))),
         "lenet5": replace(tiny, width=0.5, well=TrainingSize(1000, 1), swept=2, studied=3, ablated=2, retrained=3),
     }
