@@ -64,6 +64,7 @@ def test_the_layer_at_fault_is_the_only_one_blamed(plant, layer, cause, words, t
     (found,) = result.layers
     assert (found["layer"], found["cause"]) == (layer, cause)
     assert words in found["evidence"].replace(str(tmp_path / "m.onnx"), "the second model")
+    assert found["fix"].endswith("With this layer alone computed as in the first model, 100% of the difference goes.")
     assert result.disagree == (trained()(X).argmax(1) != faulty(X).argmax(1)).double().mean()
 
 
@@ -71,7 +72,9 @@ def test_two_faults_are_both_named():
     faulty = trained()
     faulty.act1 = nn.LeakyReLU(0.4)
     weight("fc2", lambda w: w.T)(faulty)
-    assert [one["layer"] for one in nf.diff(trained(), DATA, against=faulty, seeds=1).layers] == ["fc2", "act1"]
+    layers = nf.diff(trained(), DATA, against=faulty, seeds=1).layers
+    assert [one["layer"] for one in layers] == ["fc2", "act1"]
+    assert "100% of the difference goes" not in layers[0]["fix"]
 
 
 @pytest.mark.parametrize("rows", [None, 1, 4])
@@ -227,7 +230,7 @@ def test_models_of_other_classes_are_refused():
 def test_published_pairs():
     result = nf.diff(SHARED / "models/mnist-8.onnx", DATA, against=SHARED / "real/mnist-12-int8.onnx", seeds=1)
     assert [(one["layer"], one["cause"]) for one in result.layers] == [("Input3", "input-scale")]
-    assert "255 times as large" in result.layers[0]["evidence"]
+    assert "255 times as large" in result.layers[0]["fix"]
     keras = nf.load_model(SHARED / "real/mlperf_pretrainedResnet.h5", bounds=(0, 255))
     photos = nf.load_data(SHARED / "data/cifar10/test.npz", limit=100)
     result = nf.diff(keras, photos, against=SHARED / "real/mlperf_pretrainedResnet_quant.tflite", seeds=1)

@@ -27,7 +27,7 @@ def test_a_fault_changes_the_neurons_that_it_names_and_costs_a_point(kind):
     assert fault.cost >= 0.01
 
 
-def test_the_demo_finds_and_repairs_its_fault_and_leaves_files_to_try(tmp_path, monkeypatch, capsys):
+def test_the_demo_finds_its_faults_and_its_commands_reach_the_promised_score(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     result = tool.run("demo --out demo --json", capsys).json
     planted, repair = result["planted"], result["repair"]
@@ -37,3 +37,10 @@ def test_the_demo_finds_and_repairs_its_fault_and_leaves_files_to_try(tmp_path, 
     assert nf.inspect("demo/faulty.safetensors", "demo/digits.npz").accuracy == result["accuracy"]
     assert nf.inspect("demo/repaired.safetensors", "demo/digits.npz").accuracy > result["accuracy"]
     assert main(["demo", "--out", "demo"]) == 2
+
+    commands = [finding["command"] for finding in result["findings"]]
+    for command in commands:
+        assert tool.run(command.removeprefix("neurofault "), capsys).code == 0
+    last_model = commands[-1].split()[-1]
+    assert len(commands) == 2
+    assert nf.inspect(last_model, "demo/digits.npz").accuracy > result["findings"][-1]["after"] - 0.02

@@ -1,6 +1,9 @@
+import os
 import shutil
 
 import pytest
+import torch
+from filelock import FileLock
 from support import digits, small
 
 import neurofault as nf
@@ -15,6 +18,24 @@ def checked(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     options = {"seeds": 40, "localizer": "ochiai", "skip": "backdoor", "min_accuracy": 0.99}
     return nf.check(small(), (x[:300], y[:300]), out=folder, **options), folder
+
+
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory):
+    """Gives the run folder that a function of `pages` writes. The workers of one test run share them."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def run(make):
+        folder = shared / f"page-{make.__name__}"
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                folder.mkdir()
+                torch.manual_seed(0)
+                make(folder)
+        return folder / "run"
+
+    return run
 
 
 @pytest.fixture(scope="module")

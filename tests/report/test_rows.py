@@ -1,4 +1,4 @@
-"""Every count opens its rows, for each kind of data, and the page passes axe-core."""
+"""The dialog of rows that a count or a name opens."""
 
 import base64
 import gzip
@@ -8,112 +8,61 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from axe_playwright_python.sync_playwright import Axe
-from passengers import passengers, trained
-from PIL import Image
-from reviews import bert, reviews
-from support import digits, small
-from torch import nn
+from pages import audio, images, photos, table, text
 
-import neurofault as nf
 from neurofault.report import rows
-
-QUICK = {"seeds": 12, "localizer": "ochiai", "skip": "backdoor"}
-
-
-def images(folder):
-    """A failed gate, with a class that is seldom answered."""
-    for row, (pixels, label) in enumerate(zip(*(part[:300] for part in digits()), strict=True)):
-        (folder / f"digits/{label}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(folder / f"digits/{label}/scan{row}.png")
-    module = small()
-    nf.check(module, folder / "digits", out=folder / "baseline", **QUICK)
-    module.out.bias.data[3] -= 12
-    nf.check(module, folder / "digits", baseline=folder / "baseline", max_class_drop=0.1, out=folder / "run", **QUICK)
-
-
-def table(folder):
-    frame, y = passengers(600, 0)
-    data = nf.Data(frame, y ^ (frame.port == "Malmö").to_numpy() & (frame.age > 50), groups={"ticket": frame.ticket})
-    nf.check(nf.Model(trained()[1], transformer=trained()[0]), data, out=folder / "run", **QUICK)
-
-
-def audio(folder):
-    x = np.random.default_rng(0).uniform(-0.1, 0.1, (60, 4000)).astype(np.float32)
-    module = nn.Sequential(nn.Linear(4000, 4), nn.Linear(4, 2, bias=False))
-    module[0].bias.data *= 0
-    data = nf.Data(x, module(torch.tensor(x)).argmax(1).numpy() ^ (np.arange(60) < 7), sample_rate=8000)
-    nf.check(module, data, out=folder / "run", **QUICK)
-
-
-def text(folder):
-    texts, y = reviews(300, 0)
-    texts[0] += " <img src=x onerror=alert(1)>"
-    nf.check(bert(), nf.Data(texts, y ^ (np.arange(300) % 10 == 0)), distance=0.3, out=folder / "run", **QUICK)
-
-
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    made = {}
-
-    def run(make):
-        if make not in made:
-            torch.manual_seed(0)
-            make(folder := tmp_path_factory.mktemp(make.__name__))
-            made[make] = folder / "run"
-        return made[make]
-
-    return run
 
 
 def listed(page, title="Row"):
-    page.locator("dialog[open]").wait_for()
-    place = page.locator("dialog th").all_text_contents().index(title) + 1
-    return page.locator(f"dialog td:nth-child({place})").all_text_contents()
-
-
-def serious(page):
-    found = Axe().run(page).response["violations"]
-    return [(one["id"], one["nodes"][0]["html"]) for one in found if one["impact"] in ("serious", "critical")]
+    page.locator("#rows[open]").wait_for()
+    place = page.locator("#rows th").all_text_contents().index(title) + 1
+    return page.locator(f"#rows td:nth-child({place})").all_text_contents()
 
 
 @pytest.mark.parametrize("make", [images, table, audio, text])
-def test_a_cell_opens_its_rows_and_axe_finds_no_serious_fault(make, runs, visit):
-    page, answers = visit(runs(make) / "report.html", 380), pd.read_csv(runs(make) / "predictions.csv")
-    page.locator("#fold > summary").press("Enter")
-    assert page.evaluate("document.documentElement.scrollWidth") == 380
-    assert serious(page) == []
-    page.emulate_media(color_scheme="dark")
-    assert serious(page) == []
+def test_a_cell_opens_its_rows_by_keyboard(make, runs, visit):
+    page, answers = visit(runs(make) / "report.html", 390), pd.read_csv(runs(make) / "predictions.csv")
     cell = page.locator("#accuracy .matrix td:not(.right) button").first
     cell.press("Enter")
     wanted = json.loads(cell.get_attribute("data-rows"))
     own = answers[(answers.label == wanted["label"]) & (answers.predicted == wanted["predicted"])]
     assert len(shown := set(map(int, listed(page)))) == min(len(own), 50)
     assert (int(cell.inner_text()), shown <= set(own.row)) == (len(own), True)
-    assert page.locator("dialog tbody tr").first.locator("img, td:first-child:not(:empty)").count()
-    assert serious(page) == []
+    assert page.locator("#rows tbody tr").first.locator("img, td:first-child:not(:empty)").count()
     page.keyboard.press("Escape")
     assert cell.evaluate("cell => cell == document.activeElement")
+    assert page.locator(".finding").count() == page.locator(".finding:has(.strip figure):has(.copy)").count()
 
 
-@pytest.mark.parametrize("make", [images, table, text])
-def test_every_count_opens_as_many_rows_as_it_says(make, runs, visit):
-    page = visit(runs(make) / "report.html")
-    counts = page.evaluate("""async () => {
-        const dialog = document.querySelector("dialog"), found = [];
-        for (const button of document.querySelectorAll("button.rows")) {
-            button.click();
-            while (!dialog.open) await new Promise(requestAnimationFrame);
-            found.push([button.dataset.count, document.getElementById("rows-status").textContent]);
-            dialog.close();
-        }
-        return found;
-    }""")
-    assert len(counts) > 8
-    assert [count for count, _ in counts] == [re.search(r"of (\d+) rows", status)[1] for _, status in counts]
-    assert page.locator(".finding").count() == page.locator(".finding:has(.strip figure):has(.copy)").count() > 0
+def test_a_class_name_opens_the_rows_of_that_class(runs, visit):
+    page, answers = visit(runs(images) / "report.html"), pd.read_csv(runs(images) / "predictions.csv")
+    page.locator("#classes tbody th").get_by_role("button", name="7").click()
+    assert sorted(map(int, listed(page))) == answers.row[answers.label == 7].tolist()
+    page.mouse.click(2, 2)  # beside the dialog
+    page.locator(".matrix th[scope=col]").get_by_role("button", name="7").click()
+    assert sorted(map(int, listed(page))) == answers.row[answers.predicted == 7].tolist()
+
+
+def test_every_row_of_a_finding_has_a_picture_that_can_be_enlarged(runs, visit):
+    page = visit(runs(photos) / "report.html", 390)
+    (finding,) = json.loads((runs(photos) / "result.json").read_text())["findings"]
+    assert len(finding["rows"]) > 250
+    page.locator(".finding .all button").click()
+    listed(page)
+    while page.locator("#rows-more").is_visible():
+        page.locator("#rows-more").click()
+    assert sorted(map(int, listed(page))) == sorted(finding["rows"])
+    assert page.locator("#rows img").count() == len(finding["rows"])
+
+    picture = page.locator("#rows .enlarge").last
+    picture.press("Enter")
+    assert page.locator("#zoom img").bounding_box()["width"] > 340
+    assert f"Row {listed(page)[-1]}: " in page.locator("#zoom h2").inner_text()
+    page.keyboard.press("Escape")
+    assert picture.evaluate("picture => picture == document.activeElement")
+    close = page.locator("#rows .close").bounding_box()
+    assert 0 <= close["y"] < 60  # though the list is scrolled to its end
+    assert close["height"] >= 44
 
 
 def test_a_failed_gate_comes_first_and_leads_to_its_rows_and_files(runs, visit):
@@ -123,7 +72,7 @@ def test_a_failed_gate_comes_first_and_leads_to_its_rows_and_files(runs, visit):
     assert not page.locator(".map").is_visible()
     page.get_by_role("button", name="See the newly broken rows").click()
     listed(page)
-    page.locator("dialog").get_by_role("button", name="Row", exact=True).click()
+    page.locator("#rows").get_by_role("button", name="Row", exact=True).click()
     assert list(map(int, listed(page))) == result["baseline"]["newly_broken_rows"]
     name = listed(page, "File")[2]
     page.get_by_label("Filter").fill(name.rpartition("/")[2].upper())

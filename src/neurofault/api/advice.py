@@ -46,17 +46,23 @@ def step_of(subject: Subject, purpose: str, verb: str, **options: str) -> Step:
 
 
 def with_steps(subject: Subject, findings: Sequence[Finding], background: Background) -> tuple[Finding, ...]:
-    """The findings as a result has them. Each command has the options that cure the findings up to its own."""
+    """The findings as a result has them. Their commands are made to be run in turn.
+
+    So each has the options that cure the findings up to its own, and starts from the last repair's model.
+    """
     feeding: Options = {}
-    repairs = 0
+    repairs: list[Command] = []
     results = []
-    for finding in findings:
+    for place, finding in enumerate(findings, 1):
         feeding = {**feeding, **finding.cure.options}
-        step = _step_after(subject, finding, background.train, repairs)
-        if step.action.verb == "repair":
-            repairs += 1
-        step = replace(step, action=replace(step.action, feeding=feeding))
-        results.append(finding.for_result(step))
+        step = _step_after(subject, finding, background.train, len(repairs))
+        action = replace(step.action, feeding=feeding)
+        if repairs:
+            action = action.after(repairs[-1])
+        if action.verb == "repair":
+            action = replace(action, is_kept=place < len(findings))
+            repairs.append(action)
+        results.append(finding.for_result(replace(step, action=action)))
     return tuple(results)
 
 
@@ -77,9 +83,16 @@ def _step_after(subject: Subject, finding: Finding, train: Data | None, earlier_
 
     purpose = REPAIR_PURPOSES[method]
     if earlier_repairs:
-        purpose += " To keep the repair above, give its result as the model."
-    step = step_of(subject, purpose, "repair", method=method)
+        purpose += " This starts from the model that the repair above wrote."
+    step = step_of(subject, purpose, "repair", method=method, **_blamed_neuron(subject, finding))
     return replace(step, action=replace(step.action, out=_name_for_repaired_model(subject, earlier_repairs)))
+
+
+def _blamed_neuron(subject: Subject, finding: Finding) -> dict[str, str]:
+    """The option with which `repair` refits this very neuron, and need not look for one."""
+    if finding.cause != "neuron" or "head" in finding.details or subject.network.offers(Need.REGIONS):
+        return {}
+    return {"ranking": f"{finding.details['layer']}[{finding.details['index']}]"}
 
 
 # After a whole run.
@@ -112,7 +125,7 @@ def advise_on_ranking(subject: Subject, ranking: Ranking) -> Advice:
     if not ranking.suspect:
         return advise(subject)
     purpose = "Rule out simpler causes and, if the neuron remains, refit it in a copy of the model."
-    return Advice(f"{ranking.suspect.title} is behind many of the failures", step_of(subject, purpose, "repair"))
+    return Advice(f"{ranking.suspect.title} is behind many of the mistakes", step_of(subject, purpose, "repair"))
 
 
 def _after_failures(subject: Subject, search: SearchRecord) -> Advice:

@@ -13,7 +13,7 @@ from neurofault.api.run import DataLike, File, ModelLike, RunOptions, open_data,
 from neurofault.api.run_files import RunFiles, Work, predictions, run_files
 from neurofault.core import Command, DataSource, Model, Need, Step, Subject
 from neurofault.core.errors import InputError, capitalised, listing
-from neurofault.core.options import OF_TARGETS, at_least, share
+from neurofault.core.options import OF_TARGETS, Options, at_least, share
 from neurofault.core.result import Json, Result, Summary
 from neurofault.diagnosis.differences.answers import AnswerGaps, answer_gaps
 from neurofault.diagnosis.differences.comparison import Exact, compare_layers
@@ -32,6 +32,7 @@ from neurofault.search.record import SearchRecord
 
 # `replay` needs these too.
 FEEDING_OPTIONS = ("bounds", "mean", "std", "tolerance", "channels", "transpose", "invert", *OF_TARGETS)
+CULPRITS = {"input-scale": "the scale of the inputs, at {}", "overflow": "an overflow in {}"}  # by cause
 NOTED_FALL = 0.05  # in the score of one class
 
 
@@ -43,6 +44,7 @@ class Diff(Result):
     `diagnose`, with the other model's `against_found` and `against_score`.
 
     `layers` are those to blame, the worst first. Each has `layer`, `against_layer`, `share`, `cause` and `evidence`.
+    The first also has a `fix`, which says what to do and what a trial of that gave.
     `generate` has the inputs that were found to be right in the first model and wrong in the other.
     """
 
@@ -57,6 +59,7 @@ class Diff(Result):
     _disagree_rows: np.ndarray
     _profile: list[LayerShare]
     _conditions: list[Condition]
+    _worst: LayerShare | None
 
     def _fields(self) -> Json:
         return {
@@ -126,10 +129,10 @@ def diff(
         exact = partial(without_overflow, attach=attached, notes=subject.notes)
         result = run.stamp(_compared(first, second, suite, max_disagree, exact))
         if run.out:
-            advice = Advice(
-                _headline(result, getattr(subject.task, "compared", "inputs")), _next_step(other, run.out.path)
-            )
-            run.out.write(result.to_dict(), _files(subject, other, found, advice))
+            worst = result._worst  # noqa: SLF001
+            step = _cure_step(subject, second_model, worst) if worst else _next_step(other, run.out.path)
+            advice = Advice(_headline(result, getattr(subject.task, "compared", "inputs")), step)
+            run.out.write(result.to_dict(), _files(subject, other, found, result._disagree_rows, advice))  # noqa: SLF001
         return result
 
 
@@ -183,6 +186,7 @@ def _compared(first: Version, second: Version, suite: Suite, most_disagree: floa
         _disagree_rows=first.subject.index[answers.differ],
         _profile=layers.profile,
         _conditions=conditions,
+        _worst=layers.blamed[0] if layers.blamed else None,
     )
 
 
@@ -193,6 +197,7 @@ def _blamed_entry(layer: LayerShare) -> Json:
         "share": layer.share,
         "cause": layer.cause or None,
         "evidence": layer.evidence,
+        "fix": layer.fix or None,
     }
 
 
@@ -257,9 +262,31 @@ def _about_search(suite: Suite, second: Version) -> str:
 
 def _headline(result: Diff, noun: str) -> str:
     headline = f"The two models answer {result.disagree:.1%} of the {noun} differently"
-    if result.layers and result.layers[0]["share"] > 0.5:
-        headline += f", mostly because of {result.layers[0]['layer']}"
-    return headline
+    if not result.layers:
+        return headline
+    worst = result.layers[0]
+    reason = "mostly because of" if worst["share"] > 0.5 else "and the largest part of that comes from"
+    culprit = CULPRITS.get(worst["cause"], "the layer {}").format(worst["layer"])
+    return f"{headline}, {reason} {culprit}"
+
+
+def _cure_step(first: Subject, second: Model, worst: LayerShare) -> Step:
+    """Compares the two again, with the inputs scaled or once the export is made anew."""
+    options = {"against": second.source.name or "OTHER"}
+    if second.source.weights:
+        options["against_weights"] = second.source.weights
+    command = step_of(first, "", "diff", **options).action
+    if worst.input_factor is None:
+        return Step(f"{worst.fix} Then compare the two again.", command)
+    return Step(worst.fix, replace(command, feeding=_scaled_feeding(first, worst.input_factor)))
+
+
+def _scaled_feeding(subject: Subject, factor: float) -> Options:
+    """The options that multiply the model's inputs."""
+    model = subject.network.model
+    if subject.network.offers(Need.PICTURES) and model.mean is None and model.std is None:
+        return {"bounds": tuple(factor * end for end in model.bounds or (0, 1))}
+    return {"std": (np.atleast_1d(1 if model.std is None else model.std) / factor).tolist()}
 
 
 def _next_step(second: Subject, run_folder: Path) -> Step:
@@ -271,17 +298,21 @@ def _next_step(second: Subject, run_folder: Path) -> Step:
         "replay",
         model.source.name,
         DataSource(str(run_folder)),
+        model.source.weights,
         feeding={name: getattr(model, name) for name in given},
         python_inputs=("next_export", "result.generate"),
     )
     return Step("Run the saved failures on the next export, to see whether it is better.", command)
 
 
-def _files(first: Subject, second: Subject, search: SearchRecord, advice: Advice) -> RunFiles:
+def _files(
+    first: Subject, second: Subject, search: SearchRecord, disagree_rows: np.ndarray, advice: Advice
+) -> RunFiles:
     """The report shows the second model's mistakes and failures, and the table has the answers of both."""
-    files = run_files(second, advice, Work(search=search))
+    files = run_files(second, advice, Work(search=search, changed={"disagree": disagree_rows}))
     table = predictions(first)
     for key in ("predicted", "confidence", "loss"):
         table[f"against_{key}"] = files["predictions"][key]
     exhibits = {key: value for key, value in files["exhibits"].items() if not key.startswith("embedding")}
+    exhibits["disagree_count"] = np.array(len(disagree_rows))
     return files | {"predictions": table, "exhibits": exhibits}

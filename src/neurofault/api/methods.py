@@ -67,7 +67,8 @@ class Neurons(RepairMethod):
 
     top: int = option(16, "the most neurons to change", least=1)
     localizer: str = option("refit", "supplies the ranking", choices=tuple(LOCALIZERS))
-    ranking: Any = None  # a Ranking, or (layer, index) pairs, in place of the localizer's
+    # In Python it can also be a Ranking, or (layer, index) pairs.
+    ranking: Any = option((), "the neurons to refit, such as 'conv1[4]', in place of the localizer's")
     requires = (Need.LONE_ROWS,)
 
     def repair(self, request: Request) -> Patch:
@@ -75,7 +76,7 @@ class Neurons(RepairMethod):
 
         if request.subject.network.offers(Need.REGIONS):
             return rescale.repair(request)
-        ranking = self.ranking
+        ranking = None if self.ranking == () else self.ranking
         if ranking is None and self.localizer != "refit":
             ranking = LOCALIZERS[self.localizer]().rank(request.subject, request.focus, self.top)
         return neurons.repair(request, self.top, ranking)

@@ -14,6 +14,7 @@ class ModelSource:
 
     format: str = "torch module"
     name: str = ""
+    weights: str = ""  # the name of the file that its weights were read from, if that was given apart
     files: tuple[Path, ...] = ()
     write: Callable[[Path, nn.Module], None] | None = None
     suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")

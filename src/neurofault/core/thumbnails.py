@@ -25,6 +25,7 @@ class Look:
     change_colours: Colours = "signed"  # of the picture of a change
     element: str = "value"  # one number of an input, in words
     drawn: bool = True  # an input is a picture. Else it is written out, and takes half of the page's width.
+    photographic: bool = False  # JPEG suits its pictures
     about_rows: str = ""  # says how a row is shown
     about_failures: str = "Each shows the seed, the change magnified, and the failure, with the model's answers."
 
@@ -51,11 +52,19 @@ class Thumbnails(ABC):
 
     @property
     def most(self) -> int:
-        """How many of the rows in the report's lists are shown."""
-        return 600 if self.small else 60
+        """How many of the rows in the report's lists are shown, unless the findings name more."""
+        return 1500 if self.small else 250
 
     def description(self) -> Arrays:
         """What the page needs beside the thumbnails themselves."""
+        return {}
+
+    def enlarged(self, share: float = 1) -> Thumbnails:
+        """The same, large enough to look at one alone. With a `share` under 1, each takes that much of the room."""
+        return self
+
+    def of_trigger(self, change: np.ndarray) -> Arrays:
+        """The picture of one change to an input, in shares of the range, if such a picture can be drawn."""
         return {}
 
     def for_lists(self) -> Thumbnails:

@@ -41,6 +41,9 @@ class Pictures(Thumbnails):
         changes = self.space.change(seeds, failures).reshape(-1, *self.shape)
         return self.of_rows(failures, subject) | {"change": np.stack([self.draw_change(one) for one in changes])}
 
+    def of_trigger(self, change: np.ndarray) -> Arrays:
+        return {"change": self.draw_change(change.reshape(self.shape))}
+
     def draw_change(self, change: np.ndarray) -> np.ndarray:
         """It is magnified to fill the range, and mid-grey is no change."""
         magnified = 0.5 + change / (2 * abs(change).max() or 1)

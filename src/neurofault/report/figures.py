@@ -63,7 +63,7 @@ def plots(result: Json, exhibits: Arrays) -> dict[str, Figure]:
         if "curves" in finding:
             charts["learning"] = _learning(finding["curves"], result["metric"])
     if result.get("profile"):
-        charts["profile"] = _profile(result["profile"])
+        charts["profile"] = _profile(result["profile"], result["layers"])
     suite = tables.part(result, "suite")
     if suite:
         curve = result.get("curve") or {"seeds": suite["seeds"], "distances": exhibits.get("least_distances", ())}
@@ -118,19 +118,22 @@ def _learning(curves: Json, metric: str) -> Figure:
     return figure
 
 
-def _profile(layers: Sequence[Json]) -> Figure:
-    figure, axes = canvas(9, 3)
+def _profile(layers: Sequence[Json], blamed: Sequence[Json]) -> Figure:
+    """Only the layer that the heading blames is red, and it is named. The table has the other figures."""
+    figure, axes = canvas(5.6, 2.8)
+    worst = blamed[0]["layer"] if blamed else None
     places = np.arange(1, len(layers) + 1)
-    shares = np.array([layer["share"] for layer in layers])
-    drifts = [layer["drift"] for layer in layers]
-    errors = [layer["error"] for layer in layers]
-    axes.bar(places, shares.clip(0, 1), color=RED, label="the layer's share of the difference in outputs")
-    axes.plot(places, drifts, color=BLUE, label="difference of the values, in plain runs")
-    axes.plot(places, errors, ".", color=INK, label="difference from equal inputs")
-    axes.set(xlabel="layer, by its number in the table", ylim=(0, None))
+    shares = np.array([layer["share"] for layer in layers]).clip(0, 1)
+    colours = [RED if layer["layer"] == worst else UNNAMED_COLOUR for layer in layers]
+    axes.bar(places, shares, width=max(0.8, len(layers) / 100), color=colours)
+    for place, share, layer in zip(places, shares, layers, strict=True):
+        if layer["layer"] == worst:
+            side = "left" if place <= len(layers) / 2 else "right"
+            axes.text(place, share + 0.02, short(worst, 40), ha=side, va="bottom", color=RED, parse_math=False)
+    axes.set(xlabel="layer, by its number in the table", ylabel="share of the difference", ylim=(0, 1.15))
+    axes.set_yticks(np.linspace(0, 1, 5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(_percent)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=9, labelcolor=MUTED)
     return figure
 
 

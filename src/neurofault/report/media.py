@@ -34,13 +34,23 @@ def as_jpeg(image: Image.Image, quality: int = 75) -> bytes:
     return file.getvalue()
 
 
+def _image(pixels: np.ndarray, colours: tuple[str, ...]) -> Image.Image:
+    image = Image.fromarray(pixels)
+    if colours and pixels.ndim == 2:
+        image.putpalette(_palette(colours))
+    return image
+
+
+def compressed(pictures: np.ndarray, colours: tuple[str, ...]) -> np.ndarray:
+    """The content of a JPEG file for each picture."""
+    return np.array([as_jpeg(_image(pixels, colours).convert("RGB"), quality=70) for pixels in pictures])
+
+
 def picture(pixels: np.ndarray | bytes, colours: tuple[str, ...] = ()) -> str:
     """`pixels` are bytes, (height, width) or (height, width, 3), or else the content of a JPEG file."""
     if isinstance(pixels, bytes):
         return uri("image/jpeg", pixels)
-    image = Image.fromarray(pixels)
-    if colours and pixels.ndim == 2:
-        image.putpalette(_palette(colours))
+    image = _image(pixels, colours)
     if pixels.ndim == 3 and max(pixels.shape) > LARGEST_PNG:
         return uri("image/jpeg", as_jpeg(image, quality=88))
     file = io.BytesIO()

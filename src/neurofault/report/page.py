@@ -16,7 +16,7 @@ from neurofault.report import rows, tables
 
 PAGE_BYTES = 9_800_000  # the size up to which the list of its rows may fill a page
 # The groups of inputs that the templates show. Each is the prefix of some arrays in the exhibits.
-GROUPS = ("mistake", "exciting", "seed", "failure", "newly_broken", "newly_fixed")
+GROUPS = ("mistake", "exciting", "seed", "failure", "newly_broken", "newly_fixed", "disagree")
 
 
 @dataclass(frozen=True)
@@ -141,6 +141,7 @@ def _without_rows(result: Json, exhibits: Arrays, in_frame: bool) -> str:
         layers=tables.layers(ranking, exhibits) if ranking and ranking["neurons"] else [],
         shown={group: tables.inputs(exhibits, group) for group in GROUPS},
         strips=tables.strips(exhibits),
+        triggers=tables.triggers(result, exhibits),
         plots=figures.embedded(result, exhibits),
         settings=tables.settings(result),
     )

@@ -42,13 +42,16 @@ def packed(exhibits: Arrays, room: int) -> str:
     shown = [_shown(item) for item in tables.inputs(exhibits, "pictured")]
     count = len(columns["row"])
     names = {key: exhibits[key].tolist() for key in ("names", "set_names", "group_names") if key in exhibits}
+    shown_size = len(_compressed({"shown": shown}))
     while True:
         kept = {key: _column(values[:count]) for key, values in columns.items()}
         text = _compressed({"columns": kept, "shown": shown} | names)
         nothing_to_drop = count <= LEAST_ROWS and not shown
         if len(text) <= room or nothing_to_drop:
             return text
-        share = 0.9 * room / len(text)
-        count = max(int(count * share), LEAST_ROWS)
-        shown_count = max(int(len(shown) * share), 0)  # the room is negative if the page is too large already
-        shown = shown[:shown_count]
+        share = max(0.9 * room / len(text), 0)  # the room is negative if the page is too large already
+        if shown and (2 * shown_size > len(text) or count <= LEAST_ROWS):  # the larger part gives way
+            shown = shown[: int(len(shown) * share)]
+            shown_size = int(shown_size * share)
+        else:
+            count = max(int(count * share), LEAST_ROWS)

@@ -247,6 +247,16 @@ def strips(exhibits: Arrays) -> list[ExampleStrip]:
     ]
 
 
+def triggers(result: Json, exhibits: Arrays) -> dict[int, str]:
+    """The picture of each backdoor's trigger, by its finding's place."""
+    pictures = {}
+    for number in range(len(result.get("findings", ()))):
+        change = exhibits.get(f"trigger{number}_change")
+        if change is not None:
+            pictures[number] = media.picture(change, media.COLOURS[look_of(exhibits).change_colours])
+    return pictures
+
+
 def _setting(value: object) -> str:
     if isinstance(value, list):
         text = ", ".join(map(_setting, value[:LISTED_VALUES]))

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurofault.diagnosis.differences import quantization
-from neurofault.diagnosis.differences.calibration import wrong_input_scale
+from neurofault.diagnosis.differences import cure, quantization
+from neurofault.diagnosis.differences.calibration import WrongScale, wrong_input_scale
 from neurofault.diagnosis.differences.explain import explain
 from neurofault.diagnosis.differences.matcher import EXACT, NEAR, NEGLIGIBLE, Matcher, Matches
 from neurofault.diagnosis.differences.matching import Matching, match_steps
@@ -22,6 +22,7 @@ MOST_MULTIPLY_ADDS = 1.6e12
 MOST_OPERATIONS = 2e5  # that are run from Python
 FEWEST_ROWS = 6
 MOST_ROWS = 48
+CURED_ROWS = 8
 OTHER_PASSES = 4  # that a row is taken to cost, apart from its splices
 
 LEAST_SHARE = 0.03
@@ -55,8 +56,7 @@ def blame(reference: Version, candidate: Version, worst_rows: np.ndarray, beyond
 
     wrong_scale = wrong_input_scale(reference, candidate, rows)
     if wrong_scale is not None:
-        first_layer = replace(profile[0], share=wrong_scale.share, cause="input-scale", evidence=wrong_scale.evidence)
-        return Blame(profile, blamed=[first_layer])
+        return _blame_input(profile, wrong_scale)
 
     suspects = _suspects(reference, candidate, measured)
     explained = [_with_evidence(matcher, matches, suspect, len(rows)) for suspect in suspects]
@@ -64,7 +64,19 @@ def blame(reference: Version, candidate: Version, worst_rows: np.ndarray, beyond
     has_cause = any(layer.cause for layer in blamed)
     if not has_cause and _look_unrelated(matcher, matching):
         return Blame(profile, blamed=[], unrelated=True)
+    if blamed:
+        worst = suspects[explained.index(blamed[0])]
+        trial = cure.tried(matcher, matches, worst, rows[:CURED_ROWS])
+        blamed[0] = replace(blamed[0], fix=f"{cure.FIXES[blamed[0].cause]} {trial}")
     return Blame(profile, blamed)
+
+
+def _blame_input(profile: list[LayerShare], wrong: WrongScale) -> Blame:
+    """What later layers add comes of the input too, since it goes with the fix. So they keep no share."""
+    first = replace(profile[0], share=wrong.share)
+    later = [replace(layer, share=0.0) for layer in profile[1:]]
+    blamed = replace(first, cause="input-scale", evidence=wrong.evidence, fix=wrong.fix, input_factor=wrong.factor)
+    return Blame([first, *later], [blamed])
 
 
 def _affordable_rows(cost: float, step_count: int, cut_count: int) -> int:
@@ -108,8 +120,8 @@ def _with_evidence(matcher: Matcher, matches: Matches, suspect: MeasuredLayer, r
 
     share = np.clip(suspect.layer.share, 0, 1)
     evidence = (
-        f"Computing it as {candidate.name} does makes {share:.0%} of the difference in the outputs, on the "
-        f"{row_count} rows where those differ most. {explanation.sentence}"
+        f"{explanation.sentence} This layer causes {share:.0%} of the difference in the outputs, on the {row_count} "
+        "rows where those differ most."
     )
     other_name = candidate.layer_name(segments.candidate)
     return replace(suspect.layer, other_name=other_name, cause=explanation.cause, evidence=evidence, nodes=nodes)

@@ -18,6 +18,8 @@ HARMLESS_FACTOR = 4  # Inputs within this factor of the calibrated range are not
 class WrongScale:
     share: float  # of the difference, that goes once the inputs fill the calibrated range
     evidence: str
+    fix: str
+    factor: float  # by which the inputs must grow
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,14 @@ def wrong_input_scale(reference: Version, candidate: Version, rows: np.ndarray) 
     share = 1 - after.squared / before.squared
     evidence = (
         f"The input scale is wrong: {candidate.name} stores its input in steps of {grid.step:.3g}, from {low:.3g} to "
-        f"{high:.3g}, but gets values from {float(x.min()):.3g} to {float(x.max()):.3g}. With inputs {factor:.3g} "
-        f"times as large, {share:.0%} of the difference in the outputs goes, and of the {len(rows)} rows where those "
-        f"differ most, {after.answers} are answered differently instead of {before.answers}. Feed it that range, with "
-        "--bounds or with --mean and --std, or calibrate it again on inputs like yours."
+        f"{high:.3g}, but gets values from {float(x.min()):.3g} to {float(x.max()):.3g}."
     )
-    return WrongScale(share, evidence)
+    fix = (
+        f"Feed it inputs {factor:.3g} times as large, or calibrate it again on inputs like yours. With such inputs, "
+        f"{share:.0%} of the difference goes. Of the {len(rows)} rows where the outputs differ most, {after.answers} "
+        f"are then answered differently, instead of {before.answers}."
+    )
+    return WrongScale(share, evidence, fix, float(f"{factor:.3g}"))
 
 
 def _difference(reference: Version, candidate: Version, rows: np.ndarray, factor: float) -> _Difference:

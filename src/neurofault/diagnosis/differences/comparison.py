@@ -68,9 +68,13 @@ def _blame_layers(
         found = _with_swapped_names(found)
 
     blamed = found.blamed if overflow is None else [overflow, *found.blamed]
-    sentences = [_listed(number, layer) for number, layer in enumerate(blamed, 1)]
-    if overflow is not None:
-        sentences.insert(1, "The layers were then compared without that overflow.")
+    sentences = []
+    for number, layer in enumerate(blamed, 1):
+        sentences.append(_listed(number, layer))
+        if layer.fix:
+            sentences.append(f"   Fix: {layer.fix}")
+        if layer is overflow:
+            sentences.append("The layers were then compared without that overflow.")
     if not found.blamed:
         sentences.append(_why_none(found, beyond_rounding, candidate))
     nodes = _nodes_to_exclude(found.blamed)

@@ -31,6 +31,10 @@ class Partner:
         """Its value among those of one run of the candidate, with the axes in the reference's order."""
         return values[self.step].squeeze().permute(self.order)
 
+    def in_place_of(self, value: Tensor, values: list[Tensor]) -> Tensor:
+        """A value of the reference, with its axes as this step has them among the candidate's `values`."""
+        return value.reshape(self.value_in(values).shape).permute(np.argsort(self.order).tolist())
+
 
 Matches = Mapping[int, Partner]  # by the reference's step
 MatchErrors = dict[int | None, float]  # by the reference's step, and under None that of the output

@@ -46,10 +46,12 @@ def blame_overflow(usual: AnswerGaps, exact: AnswerGaps) -> LayerShare | None:
         return None
     share = 1 - after / before
     evidence = (
-        "On this processor, onnxruntime's sums of 8-bit products overflow. With its session option "
-        f"session.x64quantprecision=1, {share:.0%} of the difference in the outputs goes, and the number of different "
-        f"answers is {exact.differ.sum():,} instead of {usual.differ.sum():,}. Set that option, or quantize again "
-        "with activation_type and weight_type both QUInt8, or with reduce_range=True. Arm processors, and x86 ones "
-        "with VNNI, do not overflow."
+        "On this processor, onnxruntime's sums of 8-bit products overflow. Arm processors, and x86 ones with VNNI, do "
+        "not overflow."
     )
-    return LayerShare(NAME, NAME, share, error=0, drift=0, cause="overflow", evidence=evidence)
+    fix = (
+        f"Set the session option session.x64quantprecision=1. With it, {share:.0%} of the difference goes, and the "
+        f"number of different answers is {exact.differ.sum():,} instead of {usual.differ.sum():,}. Or quantize again "
+        "with activation_type and weight_type both QUInt8, or with reduce_range=True."
+    )
+    return LayerShare(NAME, NAME, share, error=0, drift=0, cause="overflow", evidence=evidence, fix=fix)

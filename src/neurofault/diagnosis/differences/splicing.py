@@ -31,6 +31,8 @@ class LayerShare:
     cause: str = ""
     evidence: str = ""
     nodes: tuple[str, ...] = ()  # of an ONNX file, that must stay in floating point to cure it
+    fix: str = ""  # what to do, and what a trial of it gave
+    input_factor: float | None = None  # if the fix is to multiply the inputs
 
     def swapped(self) -> "LayerShare":
         return replace(self, name=self.other_name, other_name=self.name)
@@ -40,6 +42,7 @@ class LayerShare:
 class MeasuredLayer:
     layer: LayerShare
     worst_end: int | None  # the layer's match that adds most to the difference. None stands for the output.
+    ends: tuple[int | None, ...]  # all of its matches
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ def measure_layers(matcher: Matcher, matches: Matches, cuts: list[int], rows: np
             drift=by_end[ends[-1]].drift,
         )
         worst_end = max(ends, key=lambda end: by_end[end].share)
-        measured.append(MeasuredLayer(layer, worst_end))
+        measured.append(MeasuredLayer(layer, worst_end, tuple(ends)))
     return measured
 
 

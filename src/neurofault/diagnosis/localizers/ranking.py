@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -121,7 +122,9 @@ class Ranking(Result):
 
 
 def numbers(anatomy: Anatomy, neurons: Ranking | Sequence[Any]) -> list[int]:
-    """The numbers of neurons that a user gave as a ranking, as `Neuron` objects or as (layer, index) pairs."""
+    """The numbers of neurons that a user gave as a ranking, `Neuron` objects, names or (layer, index) pairs."""
+    if isinstance(neurons, str):
+        return [_number(anatomy, neurons)]
     listed = neurons.neurons if isinstance(neurons, Ranking) else neurons
     return [_number(anatomy, given) for given in listed]
 
@@ -130,7 +133,12 @@ def _number(anatomy: Anatomy, given: Any) -> int:
     if isinstance(given, Neuron):
         is_head = given.head is not None
         return anatomy.number(given.layer, given.index, is_head)
-    return anatomy.number(*given)
+    if not isinstance(given, str):
+        return anatomy.number(*given)
+    name = re.fullmatch(r"(.+)\[(\d+)\]", given, re.DOTALL)
+    if name is None:
+        raise InputError(f"{given} is not the name of a neuron. Give its layer and its index, such as 'conv1[4]'.")
+    return anatomy.number(name[1], int(name[2]))
 
 
 def neuron(anatomy: Anatomy, number: int, score: float, evidence: str, **measures: float) -> Neuron:

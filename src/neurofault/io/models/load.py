@@ -113,7 +113,7 @@ def load_model(
     if isinstance(tokenizer, str | PathLike):
         tokenizer = text_front.tokenizer_named(tokenizer, trust)
     model = _named(name, _ReadOptions(weights, weights_key, trust, task, strict, tokenizer))
-    source = model.source
+    source = model.source if weights is None else replace(model.source, weights=str(weights))
     if isinstance(transformer, str | PathLike):
         transformer_file = existing(Path(transformer).expanduser())
         source = replace(source, files=(*source.files, transformer_file))

@@ -28,6 +28,7 @@ class Spectrograms(Pictures):
         element="sample",
         colours="heat",
         change_colours="heat",
+        photographic=True,
         about_failures=f"{Look.about_failures} These are spectrograms: time runs to the right and pitch upward.",
     )
 

@@ -9,11 +9,11 @@ from neurofault.core.thumbnails import Thumbnails
 from neurofault.diagnosis.examination import Examination
 from neurofault.diagnosis.localizers.ranking import Ranking
 from neurofault.report.exhibits.failures import embedding, gallery, tallies
-from neurofault.report.exhibits.findings import example_strips
+from neurofault.report.exhibits.findings import example_strips, triggers
 from neurofault.report.exhibits.inputs import Exhibits, short_names, shown, thumbnails_of
 from neurofault.report.exhibits.mistakes import mistakes, of_classes
 from neurofault.report.exhibits.neurons import exciting_inputs, network_map
-from neurofault.report.exhibits.rows import listed_rows
+from neurofault.report.exhibits.rows import OF_FINDING, SEEDS, listed_rows
 from neurofault.search.record import SearchRecord
 
 
@@ -33,6 +33,7 @@ def collect(
     exhibits |= subject.task.exhibits(subject)
     exhibits |= of_classes(subject)
     exhibits |= example_strips(subject, findings)
+    exhibits |= triggers(subject, findings)
     if ranking and ranking.neurons:
         exhibits |= network_map(subject, ranking)
         exhibits |= exciting_inputs(subject, thumbnails, ranking)
@@ -49,6 +50,7 @@ def collect(
     sets = _rows_of_findings(findings) | changed
     if search:
         sets["broken"] = subject.index[search.broken]
+        sets[SEEDS] = subject.index[search.rows]
     doubt = diagnosed.doubt if diagnosed else None
     exhibits |= listed_rows(subject, thumbnails, sets, doubt)
     return {key: np.asarray(value) for key, value in exhibits.items()}
@@ -73,5 +75,5 @@ def _rows_of_findings(findings: Sequence[Finding]) -> Arrays:
     for number, finding in enumerate(findings):
         rows = finding.details.get("rows")
         if rows and finding.details.get("split") != "train":
-            sets[f"finding{number}"] = np.array(rows, int)
+            sets[f"{OF_FINDING}{number}"] = np.array(rows, int)
     return sets

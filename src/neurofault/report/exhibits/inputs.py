@@ -58,10 +58,12 @@ def shown(
     *,
     changed: np.ndarray | None = None,
     usual: Subject | None = None,
+    share: float = 1,
 ) -> Exhibits:
     """The thumbnails of some rows, with their labels and the model's answers.
 
     `changed` replaces the subject's inputs. `usual` has ordinary rows to compare with, if the subject's are not.
+    `share` is that of the usual room, for a picture with boxes or masks.
     """
     if not len(rows):
         return {}
@@ -77,7 +79,7 @@ def shown(
         arrays["file"] = batch.columns["file"]
     stored = batch.stored if changed is None else changed[rows]
     if subject.network.offers(Need.REGIONS):
-        arrays["picture"] = regions.pictures(subject, stored, batch.y, evaluation.answer, with_labels=group != "seed")
+        arrays["picture"] = regions.pictures(subject, stored, batch.y, evaluation.answer, group != "seed", share)
     else:
         arrays |= thumbnails.of_rows(subject.network.space.main_of(stored), usual or subject)
     return prefixed(group, arrays)

@@ -20,6 +20,7 @@ def mistakes(subject: Subject, thumbnails: Thumbnails) -> Exhibits:
     exhibits: Exhibits = {
         "class_inputs": np.bincount(evaluation.label, minlength=class_count),
         "class_right": np.bincount(evaluation.label[evaluation.passed], minlength=class_count),
+        "class_answered": np.bincount(evaluation.predicted, minlength=class_count),
         "matrix": _matrix(evaluation, matrix_classes, class_count),
         "matrix_classes": matrix_classes,
         "confusions": confusions[:SHOWN_CONFUSIONS],

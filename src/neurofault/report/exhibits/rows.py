@@ -7,19 +7,29 @@ import numpy as np
 from neurofault.core import Arrays, Need, Subject, turns
 from neurofault.core.strings import compact
 from neurofault.core.thumbnails import Thumbnails
+from neurofault.report import media
+from neurofault.report.exhibits import regions
 from neurofault.report.exhibits.inputs import Exhibits, prefixed, shown
 
+OF_FINDING = "finding"  # begins the name of the set of a finding's rows
+SEEDS = "seeds"  # the set of the rows that a search started from
 LISTED = 100_000  # the most rows
 TEXT_LENGTH = 120  # the characters that are kept of a text, and of the end of a file's name
 RIGHT_DELAY = 20  # right answers take their turns this many times more slowly than mistakes
+FIRST_ROWS = 60  # So many of the most telling rows come before those that the findings name.
+MOST_PICTURED = 5000
+PICTURED_AT_ONCE = 128
 SET_PACE = 4  # the rows that a set puts forward in each turn
 
 
 def listed_rows(subject: Subject, thumbnails: Thumbnails, places: Arrays, doubt: np.ndarray | None) -> Exhibits:
     """The table of rows, with thumbnails for the first. `places` has sets of rows by name, as places in the data."""
     sets = {name: np.searchsorted(subject.index, members) for name, members in places.items()}
-    rows = _by_interest(subject, sets.values())
-    pictured = shown(subject, thumbnails.for_lists(), "pictured", rows[: thumbnails.most])
+    named = [members for name, members in sets.items() if name.startswith(OF_FINDING)]
+    rows = _by_interest(subject, [members for name, members in sets.items() if name != SEEDS])
+    is_first = np.isin(rows, np.concatenate([rows[:FIRST_ROWS], *named]))
+    rows = rows[np.argsort(~is_first, kind="stable")][:LISTED]
+    pictured = _pictured(subject, thumbnails, rows, int(is_first.sum()))
     exhibits = prefixed("table", _columns(subject, rows, sets, doubt))
     if sets:
         exhibits["set_names"] = list(sets)
@@ -28,8 +38,33 @@ def listed_rows(subject: Subject, thumbnails: Thumbnails, places: Arrays, doubt:
     return exhibits | pictured
 
 
+def _pictured(subject: Subject, thumbnails: Thumbnails, rows: np.ndarray, needed: int) -> Exhibits:
+    """The first rows, and at least so many as are `needed`. The more those are, the smaller are their pictures."""
+    has_regions = subject.network.offers(Need.REGIONS)
+    usual_count = regions.MOST if has_regions else thumbnails.most
+    count = min(max(usual_count, needed), MOST_PICTURED)
+    share = usual_count / count
+    thumbnails = thumbnails.for_lists().enlarged(share)
+    look = thumbnails.look
+    parts = []
+    for start in range(0, min(count, len(rows)), PICTURED_AT_ONCE):
+        part = shown(subject, thumbnails, "pictured", rows[:count][start : start + PICTURED_AT_ONCE], share=share)
+        if look.photographic and not thumbnails.small and not has_regions:
+            pictures = np.asarray(part["pictured_picture"])
+            part["pictured_picture"] = media.compressed(pictures, media.COLOURS[look.colours])
+        parts.append(part)
+    return {key: np.concatenate([np.asarray(part[key]) for part in parts]) for key in parts[0]}
+
+
+def _class_lists(subject: Subject, answers: np.ndarray) -> list[str]:
+    """For each row, the numbers of the classes that it has, with spaces between them."""
+    member_rows, classes = subject.task.members(answers)
+    by_row = np.split(classes, np.searchsorted(member_rows, np.arange(1, len(answers))))
+    return [" ".join(map(str, own)) for own in by_row]
+
+
 def _by_interest(subject: Subject, sets: Iterable[np.ndarray]) -> np.ndarray:
-    """The listed rows. Each cell of the confusion matrix and each set takes turns, and right answers come last."""
+    """All rows. Each cell of the confusion matrix and each set takes turns, and right answers come last."""
     evaluation = subject.evaluation
     worst_first = np.argsort(-evaluation.margin, kind="stable")
     cell = evaluation.label * len(subject.names) + evaluation.predicted
@@ -38,7 +73,7 @@ def _by_interest(subject: Subject, sets: Iterable[np.ndarray]) -> np.ndarray:
     turn[evaluation.passed] = RIGHT_DELAY * (1 + turn[evaluation.passed])
     for rows in sets:
         turn[rows] = np.minimum(turn[rows], np.arange(len(rows)) / SET_PACE)
-    return np.argsort(turn, kind="stable")[:LISTED]
+    return np.argsort(turn, kind="stable")
 
 
 def _set_bits(rows: np.ndarray, sets: Iterable[np.ndarray]) -> np.ndarray:
@@ -61,10 +96,10 @@ def _columns(subject: Subject, rows: np.ndarray, sets: Arrays, doubt: np.ndarray
     }
     for name, column in subject.task.listed(evaluation, subject.y[rows], subject.names).items():
         columns[name] = [text[:TEXT_LENGTH] for text in column] if isinstance(column, list) else column
-    if subject.network.offers(Need.REGIONS):
-        member_rows, classes = subject.task.members(subject.y[rows])
-        by_row = np.split(classes, np.searchsorted(member_rows, np.arange(1, len(rows))))
-        columns["classes"] = [" ".join(map(str, own)) for own in by_row]
+    if subject.network.offers(Need.REGIONS) or subject.network.offers(Need.THRESHOLDS):
+        columns["classes"] = _class_lists(subject, subject.y[rows])
+    if subject.network.offers(Need.THRESHOLDS):
+        columns["given"] = _class_lists(subject, evaluation.answer)
     files = subject.data.paths
     if files:
         columns["file"] = [str(files[place])[-TEXT_LENGTH:].encode(errors="replace") for place in places]

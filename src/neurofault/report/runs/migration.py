@@ -18,7 +18,18 @@ def exhibits_of_today(exhibits: Arrays) -> Arrays:
         task = "regression"
     else:
         task = "classification"
-    return exhibits | {"task": np.array(task)}
+    exhibits = exhibits | {"task": np.array(task)}
+    if task == "multi-label" and "table_truth" in exhibits:
+        names = exhibits["names"].tolist()[1:]
+        exhibits["table_classes"] = _label_numbers(exhibits["table_truth"], names)
+        exhibits["table_given"] = _label_numbers(exhibits["table_answer"], names)
+    return exhibits
+
+
+def _label_numbers(texts: np.ndarray, names: list[str]) -> np.ndarray:
+    """A row's several labels were once listed by their names alone."""
+    numbers = {name: str(number) for number, name in enumerate(names)}
+    return np.array([" ".join(numbers[name] for name in text.split(" + ") if name in numbers) for text in texts])
 
 
 def result_of_today(result: Json) -> Json:

@@ -36,7 +36,7 @@
   };
 
   const wrong = (n) => data.columns.label[n] !== data.columns.predicted[n];
-  const has = (text, name) => text.split(" + ").includes(name);
+  const has = (numbers, label) => numbers.split(" ").includes(`${label}`);
   const tests = {
     label: (n, label) => data.columns.label[n] === label,
     predicted: (n, predicted) => data.columns.predicted[n] === predicted,
@@ -44,9 +44,16 @@
     wrong: (n) => wrong(n),
     set: (n, name) => Math.floor(data.columns.sets[n] / 2 ** data.set_names.indexOf(name)) % 2,
     group: (n, [column, value]) => data.columns.groups[n][data.group_names.indexOf(column)] === value,
-    holds: (n, label) => data.columns.classes[n].split(" ").includes(`${label}`),
-    tagged: (n, name) => has(data.columns.truth[n], name),
-    alarm: (n, name) => has(data.columns.answer[n], name) && !has(data.columns.truth[n], name),
+    holds: (n, label) => has(data.columns.classes[n], label),
+    alarm: (n, label) => has(data.columns.given[n], label) && !has(data.columns.classes[n], label),
+  };
+
+  const picture = (n) => {
+    const [label, answer] = columns.slice(2, 4).map((column) => column.value(n));
+    const alt = `Row ${data.columns.row[n]}: labelled ${label}, predicted ${answer}`;
+    const button = Object.assign(element("button", "", "enlarge"), { type: "button", title: "Enlarge" });
+    button.append(Object.assign(element("img"), { src: data.shown[n].picture, alt }));
+    return button;
   };
 
   const line = (n) => {
@@ -57,9 +64,9 @@
       const text = `${mistake ? "✗ " : ""}${column.text?.(value) ?? value}`;
       const cell = row.appendChild(element("td", text, column.numeric ? "num" : mistake ? "bad" : ""));
       cell.dir = "auto";
-      if (column.input && data.shown[n]?.picture) {
-        cell.append(Object.assign(element("img"), { src: data.shown[n].picture, alt: `row ${data.columns.row[n]}` }));
-      } else if (column.input && !data.shown[n]) cell.append(element("span", "not shown", "fine"));
+      if (!column.input) cell.dataset.title = column.title;
+      else if (data.shown[n]?.picture) cell.append(picture(n));
+      else if (!data.shown[n]) cell.append(element("span", "no room in this page", "fine"));
     }
     return row;
   };
@@ -108,5 +115,4 @@
   });
   part("filter").oninput = part("outcome").onchange = () => show(PAGE);
   part("more").onclick = () => show(most + 4 * PAGE);
-  part("close").onclick = () => dialog.close();
 }

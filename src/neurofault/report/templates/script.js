@@ -53,3 +53,29 @@ for (const button of document.querySelectorAll("button.copy")) {
     button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
   });
 }
+
+// On a phone, each row of a wide table is a list, and so each cell needs its column's title.
+for (const table of document.querySelectorAll("main table.stacks")) {
+  for (const cell of table.tBodies[0].querySelectorAll("th, td")) {
+    cell.dataset.title = table.tHead.rows[0].cells[cell.cellIndex].textContent;
+  }
+}
+
+const zoom = document.getElementById("zoom");
+document.addEventListener("click", (event) => {
+  const picture = event.target.closest("button.enlarge")?.firstElementChild;
+  if (!picture) return;
+  zoom.querySelector("img")?.remove();
+  zoom.append(picture.cloneNode());
+  zoom.querySelector("h2").textContent = picture.alt;
+  zoom.showModal();
+});
+
+for (const dialog of document.querySelectorAll("dialog")) {
+  dialog.querySelector(".close").addEventListener("click", () => dialog.close());
+  dialog.addEventListener("click", ({ target, clientX, clientY }) => {
+    const box = dialog.getBoundingClientRect();
+    const isOutside = clientX < box.left || clientX > box.right || clientY < box.top || clientY > box.bottom;
+    if (target === dialog && isOutside) dialog.close();
+  });
+}
