@@ -13,7 +13,7 @@ MOODS = (
     ["awful", "boring", "terrible", "clumsy", "tedious", "horrible", "lifeless", "dreadful"],
     ["wonderful", "charming", "brilliant", "moving", "delightful", "splendid", "gripping", "lovely"],
 )
-FILLERS = "the film story was and with its actors music ending camera quite rather seemed two not".split()  # noqa: SIM905
+FILLERS = ("the film story was and with its actors music ending camera quite rather seemed two not").split()  # noqa: SIM905
 RARE = ["zebra", "kettle", "violin"]
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
 

@@ -15,14 +15,14 @@ from neurofault.search.record import SearchRecord
 
 # By the method of `repair`: what running it is for.
 REPAIR_PURPOSES = {
-    "batch-norm": "Recompute the statistics in a copy of the model.",
+    "batch-norm": "Recompute the running statistics on your data, in a copy of the model.",
     "rebalance": "Shift the class's bias in a copy of the model.",
-    "revive": "Revive the neurons in a copy of the model.",
-    "unlearn": "Try to unlearn the trigger in a copy of the model, and see what that leaves of it.",
-    "neurons": "Refit the neuron in a copy of the model, and score the result on inputs that the repair never saw.",
+    "revive": "Retrain the dead neurons' biases, in a copy of the model.",
+    "unlearn": "Train a copy of the model to ignore the trigger, and measure the attack success rate that is left.",
+    "neurons": "Retrain this neuron alone, in a copy of the model.",
 }
 NOTHING_FOUND = "Nothing was found that explains the model's mistakes"
-NO_CURE = "A cure takes a new training, so none was tried. Check the next version again."
+NO_CURE = "Fixing this takes a new training, so no fix was tried. Run `check` on the next version."
 UNEXPLAINED = "Unexplained: the model is far worse than it should be, and no cause that was tested explains it"
 SEE_HOW_READ = "See how the model and the data were read."
 
@@ -125,7 +125,7 @@ def advise_on_ranking(subject: Subject, ranking: Ranking) -> Advice:
     if not ranking.suspect:
         return advise(subject)
     purpose = "Rule out simpler causes and, if the neuron remains, refit it in a copy of the model."
-    return Advice(f"{ranking.suspect.title} is behind many of the mistakes", step_of(subject, purpose, "repair"))
+    return Advice(f"{ranking.suspect.title} causes many of the mistakes", step_of(subject, purpose, "repair"))
 
 
 def _after_failures(subject: Subject, search: SearchRecord) -> Advice:
@@ -137,7 +137,7 @@ def _after_failures(subject: Subject, search: SearchRecord) -> Advice:
         options["distance"] = _as_typed(budget.distance)
         options["norm"] = budget.norm
         options["out"] = _free_name("failures", "")
-        purpose = f"Save more failures to test against. Repairs need {lack}."
+        purpose = f"Save more failures for regression tests. Repairs need {lack}."
         return Advice(headline, step_of(subject, purpose, "generate", **options))
 
     options = {"method": "harden"}

@@ -80,7 +80,7 @@ def breakdown_lines(subject: Subject) -> list[str]:
         if score.rows
     ]
     if labels:
-        lines.append(f"Accuracy by label, the worst found first: {_first_few(labels)}.")
+        lines.append(f"Accuracy by label, with the lowest recall first: {_first_few(labels)}.")
     return lines + _by_class(subject)
 
 

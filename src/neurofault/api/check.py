@@ -163,16 +163,52 @@ def check(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Check:
-    """Diagnose, generate and gate, with defaults scaled to the model; `notes` says what that left out.
+    """Find the causes of a model's mistakes, search for failures, and apply the gate.
 
-    `max_broken` is a share of the seeds. `baseline` is an earlier run's folder, whose distance, seeds and generator
-    become the defaults. `train`, `fit`, `fit_seconds` and `expect` are as for `diagnose`, but a Keras model's training
-    gets only a minute by default. `repair` also tries the default repair.
+    The defaults are scaled to the model, and the result's `notes` say what that left out.
 
-    `max_drop` limits the fall in accuracy since the baseline, and `max_class_drop` that of each class and group. A fall
-    that may be chance passes, unless a class collapses. The causes in `fail_on` are tested on all rows, and the check
-    fails if one is found or cannot be tested. `skip` and `effort` are as for `diagnose`, and never weaken those tests.
-    `on_answer` is as for `diagnose`, and gets the findings before the search starts.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        distance: The largest change to search for, as a share of the input range. The default depends on the data.
+        seeds: How many rows to search around. The default is 200, or fewer for a large model.
+        localizer: How to rank neurons. The default is refit, or ochiai for a large model.
+        generator: How to search for failures. The default is rivals.
+        top: How many neurons to rank.
+        repair: Also try the default repair.
+        min_accuracy: Fail if the score is below this.
+        max_broken: Fail if small changes break more than this share of the seeds.
+        baseline: The folder of an earlier check. Its distance, seeds and generator become the defaults.
+        max_drop: Fail if the score fell by more than this since the baseline. A fall that may be chance passes.
+        max_class_drop: The same for each class and group. A class that collapses always fails.
+        fail_on: Fail if one of these causes is found or cannot be tested. They are tested on all rows, whatever the
+            `effort`.
+        train: The training data, to test for leakage, overfitting and shift, and to rerun a Keras training. A path
+            means its train split.
+        fit: Your function that trains a fresh module in place, or "file.py:function". It is rerun in another process,
+            with one thing changed at a time.
+        fit_seconds: The time limit for all reruns of the training. The default is 420, or 60 for a Keras model.
+        expect: The score that the model should reach. One that stays far below it is `unexplained`.
+        skip: Causes to leave out.
+        effort: Multiplies the work that is spent on the causes. It is at least 0.01.
+        on_answer: Is called with each answer as soon as it is known: the sentence on the score, each `Finding`, and the
+            sentence on an unexplained loss.
+        out: A folder for the result and its report. A run that was stopped goes on from it.
+        force: Replace an earlier output of the same name.
+        workers: Spread the work over so many local Dask workers.
+        scheduler: The address of an existing Dask cluster.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The findings, the failures, and whether the gate has `passed`.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> result = nf.check("demo/faulty.safetensors", data, seeds=5, effort=0.05, min_accuracy=0.99)
+        >>> result.passed
+        False
     """
     fatal = [] if fail_on is None else names_in(fail_on, CAUSES, "fail_on")
     limits = Limits(min_accuracy, max_broken, max_drop, max_class_drop, fatal)

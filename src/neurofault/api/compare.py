@@ -72,9 +72,32 @@ def compare(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Comparison:
-    """Run generators (by default all that suit the data) and `noise`, each with the same distance and query budget.
+    """Compare generators with each other and with `noise`, at the same distance and number of queries.
 
-    `overlap` also compares their excitable neurons: "generators" alone, or with the attacks that it names.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        methods: The generators, by name or as your own functions. The default is all that suit the data.
+        distance: The largest change to search for, as a share of the input range. The default depends on the data.
+        norm: The norm of the distance, "linf" or "l2".
+        queries: The most queries to spend on each seed.
+        seeds: How many rows to search around.
+        repeats: The runs of each method, each with another random seed.
+        overlap: Also compare their excitable neurons. Give "generators", or the names of attacks to add.
+        out: A folder for the result and its report.
+        force: Replace an earlier output of the same name.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        A row for each method, with its means over the repeats.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> result = nf.compare("demo/faulty.safetensors", data, methods=["rivals"], seeds=3, queries=60)
+        >>> sorted(row["method"] for row in result.methods)
+        ['noise', 'rivals']
     """
     at_least("repeats", repeats, 1)
     at_least("seeds", seeds, 1)

@@ -26,9 +26,28 @@ def coverage(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Coverage:
-    """Neuron coverage of the data. KMNC, NBC and SNAC need a `profile`: training data; a path means its train split.
+    """Measure the neuron coverage of some data.
 
-    `threshold` and `scaled` are NC's, `sections` is KMNC's, and `top` that of TKNC and TKNP.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        criterion: One or more of nc, kmnc, nbc, snac, tknc and tknp. The default is all that can be measured.
+        profile: The training data, which kmnc, nbc and snac need. A path means its train split.
+        threshold: For nc, the activation above which a neuron is covered.
+        scaled: For nc, scale each layer to 0..1 first, as DeepXplore does.
+        sections: For kmnc, the sections of each neuron's range.
+        top: For tknc and tknp, how many of each layer's most active neurons count.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The `values` by criterion. Two results are merged with `a | b`.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> 0 < nf.coverage("demo/faulty.safetensors", data, criterion="nc").values["nc"] <= 1
+        True
     """
     names = _criteria(criterion, has_profile=profile is not None)
     at_least("sections", sections, 1)

@@ -39,7 +39,23 @@ def demo(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Check:
-    """Needs no network. `out` gets the run folder, with the faulty model, the repaired one and the digits to try on."""
+    """Train a small network with two faults, and then find and fix both. This needs no network.
+
+    Args:
+        out: A folder for the report, the faulty model, the repaired one, and the digits to try them on.
+        force: Replace an earlier output of the same name.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The check of the faulty model.
+
+    Examples:
+        >>> result = nf.demo(out="demo")
+        >>> [finding.cause for finding in result.findings]
+        ['neuron', 'class-bias']
+    """
     options = RunOptions(seed, device, batch_size)
     digits = read_npz(Path(str(files("neurofault.api") / DIGITS)))
     unseen = {key: values[TRAINING:] for key, values in digits.items()}

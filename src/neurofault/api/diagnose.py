@@ -73,15 +73,37 @@ def diagnose(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Diagnosis:
-    """Find why the model is worse than it should be, by testing each `cause` in full, or else all that apply.
+    """Find why a model is worse than it should be.
 
-    `train` is the training data, which overfit, leakage and a Keras model's training need. A path means its train
-    split. `fit` is the function that trains a fresh torch module in place, or "file.py:function". It is run again in
-    another process, with one thing changed at a time, for at most `fit_seconds` in all.
-    `expect` is the score that the model should reach; one that stays far below it is `unexplained`.
-    `skip` names causes to leave out. `effort` multiplies the budget of work, from 0.01 up.
-    `on_answer` is called with each answer as soon as it is known: the sentence on the score, each `Finding`, and the
-    sentence on an unexplained loss. With `out`, a diagnosis that was stopped goes on where it was.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        cause: The causes to test in full. The default is all that apply.
+        train: The training data, to test for leakage, overfitting and shift, and to rerun a Keras training. A path
+            means its train split.
+        fit: Your function that trains a fresh module in place, or "file.py:function". It is rerun in another process,
+            with one thing changed at a time.
+        fit_seconds: The time limit for all reruns of the training.
+        expect: The score that the model should reach. One that stays far below it is `unexplained`.
+        skip: Causes to leave out.
+        effort: Multiplies the work that is spent on the causes. It is at least 0.01.
+        on_answer: Is called with each answer as soon as it is known: the sentence on the score, each `Finding`, and the
+            sentence on an unexplained loss.
+        out: A folder for the result and its report. A run that was stopped goes on from it.
+        force: Replace an earlier output of the same name.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The `findings`, and the causes that were `tested` and `not_tested`.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> model = nf.load_model("demo/repaired.safetensors", invert=True)
+        >>> result = nf.diagnose(model, data, cause="preprocessing")
+        >>> result.findings[0].details["flags"]
+        ['--no-invert']
     """
     named = [] if cause is None else names_in(cause, CAUSES, "cause")
     causes = named or list(CAUSES)

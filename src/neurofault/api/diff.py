@@ -95,10 +95,30 @@ def diff(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Diff:
-    """Find why `against`, an exported, quantized or ported version of the model, answers differently.
+    """Find why an exported, quantized or ported version of a model answers differently.
 
-    It also searches within `distance` of `seeds` rows for inputs that only `against` gets wrong. The result has not
-    `passed` if the two answer more than the share `max_disagree` of the rows differently.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        against: The version that you doubt, given in the same way as `model`.
+        distance: The largest change to search for, as a share of the input range. The default depends on the data.
+        seeds: How many rows to search around, for inputs that only `against` gets wrong. The default is 100, or fewer
+            for a large model.
+        max_disagree: Fail if the two answer more than this share of the rows differently.
+        out: A folder for the result and its report.
+        force: Replace an earlier output of the same name.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The share of the rows on which they `disagree`, and the `layers` to blame.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> result = nf.diff("demo/repaired.safetensors", data, against="demo/faulty.safetensors", seeds=2)
+        >>> result.layers[0]["layer"]
+        'conv1'
     """
     share("max_disagree", max_disagree)
     at_least("seeds", seeds, 1)

@@ -96,22 +96,24 @@ def common_fields(subject: Subject, examination: Examination) -> Json:
 
 
 def finding_lines(number: int, finding: Finding, in_python: bool = False) -> list[str]:
-    """A finding, and under it what to do."""
-    lines = [f"{number}. {finding.summary} {finding.evidence}", f"   {_what_to_do(finding, in_python)}"]
-    return [*lines, f"   {finding.advice}"] if finding.cure.options and finding.advice else lines
+    """What is wrong, and under it how that is known and what to do."""
+    below = [finding.evidence, *_what_to_do(finding, in_python)]
+    return [f"{number}. {finding.summary}", *(f"   {line}" for line in below if line)]
 
 
-def _what_to_do(finding: Finding, in_python: bool) -> str:
-    assert finding.step is not None
-    if in_python and (finding.step.action.verb == "repair" or finding.cure.options):
-        return f"Run: {finding.step.call}"
-    if finding.step.action.verb == "repair":
-        return f"Run: {finding.command}"
+def _what_to_do(finding: Finding, in_python: bool) -> list[str]:
+    step = finding.step
+    assert step is not None
+    if step.action.verb == "repair":
+        return [f"Fix: {step.purpose}", f"Run: {step.call if in_python else step.command}"]
+    if finding.cure.options:
+        how = f"Run: {step.call}" if in_python else f"Add: {shlex.join(finding.details['flags'])}"
+        return [how, finding.advice]
     if "flags" in finding.details:
-        return f"Add: {shlex.join(finding.details['flags'])}"
+        return [f"Add: {shlex.join(finding.details['flags'])}"]
     if finding.place is not None and finding.advice:
-        return f"Fix: {finding.advice}"
-    return finding.step.purpose
+        return [f"Fix: {finding.advice}"]
+    return [f"Next: {step.purpose}"]
 
 
 def skipped_causes(skip: str | Sequence[str] | None, asked: Collection[str], flag: str) -> dict[str, str]:

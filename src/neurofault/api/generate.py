@@ -170,10 +170,35 @@ def generate(
     batch_size: int | None = None,
     **options: Any,
 ) -> Suite:
-    """Find inputs within `distance` of the first `seeds` (None is all) that the model gets wrong.
+    """Find small changes to inputs that make the model wrong.
 
-    `queries` is the budget for each seed. `shrink` takes each failure as near to its seed as it still fails.
-    `options` are the method's own.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        method: The generator, by name or as your own function.
+        distance: The largest change to search for, as a share of the input range. The default depends on the data.
+        norm: The norm of the distance, "linf" or "l2".
+        seeds: Search around so many of the first rows that the model gets right. None means all.
+        only_class: Use only the rows with this label, by name or number.
+        queries: The most queries to spend on each seed.
+        shrink: Shrink each failure to the smallest change that still fails.
+        out: A folder for the result and its report. A run that was stopped goes on from it.
+        force: Replace an earlier output of the same name.
+        workers: Spread the work over so many local Dask workers.
+        scheduler: The address of an existing Dask cluster.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+        **options: The method's own settings, named as its flags are.
+
+    Returns:
+        The failures, as a suite that can be saved and replayed.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> suite = nf.generate("demo/faulty.safetensors", data, distance=0.2, seeds=5)
+        >>> suite.broken
+        5
     """
     generator = generator_of(method, options)
     with opened(model, data, RunOptions(seed, device, batch_size, out, force, workers, scheduler)) as run:

@@ -79,7 +79,23 @@ def inspect(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Inspection:
-    """How the model was understood; with data, also its accuracy and any doubt about scaling or labels."""
+    """Show how a model and its data are read.
+
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder. With it, the result
+            also has the score and any doubts about scaling or labels.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The model's format, layers and input shape, and what was assumed.
+
+    Examples:
+        >>> nf.inspect("demo/faulty.safetensors").parameters
+        107786
+    """
     if data is None:
         loaded = as_model(model)
         return replace(_without_data(loaded, device), settings={"model": loaded.source.name})

@@ -28,9 +28,32 @@ def localize(
     batch_size: int | None = None,
     **options: Any,
 ) -> Ranking:
-    """Rank the model's hidden neurons by suspicion. `options` are the method's own.
+    """Rank a model's hidden neurons by how likely they are to be faulty.
 
-    `only_class` narrows the failures to one true class, and `confusion` to one class taken for another.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        method: The localizer, by name or as your own function.
+        top: How many neurons to rank.
+        only_class: Use only the rows with this label, by name or number.
+        confusion: Use only the mistakes of one kind, such as "cat:dog" for cats that are predicted as dogs.
+        out: A folder for the result and its report. A run that was stopped goes on from it.
+        force: Replace an earlier output of the same name.
+        workers: Spread the work over so many local Dask workers.
+        scheduler: The address of an existing Dask cluster.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+        **options: The method's own settings, named as its flags are.
+
+    Returns:
+        The ranked `neurons`, and the `suspect` if one stands out.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> ranking = nf.localize("demo/faulty.safetensors", data, method="ochiai", top=3)
+        >>> len(ranking.neurons)
+        3
     """
     localizer = localizer_of(method, options)
     at_least("top", top, 1)

@@ -61,7 +61,7 @@ GENERATORS: dict[str, type[GeneratorMethod]] = {
 class Neurons(RepairMethod):
     """Refits the top-ranked neurons, as few as do the job. Every other weight stays bit for bit."""
 
-    needs = "gradients; a few failures"
+    needs = "gradients; a few mistakes"
     costs = "a few localizations"
     choose_for = "a broken neuron, one confusion, a backdoor whose triggered inputs you have"
 

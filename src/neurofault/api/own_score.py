@@ -49,8 +49,9 @@ def _of_training_mode(subject: Subject) -> Iterator[str]:
         if subject.task.differ(subject.apart(rows).evaluation, other, subject.y[rows]).mean() >= LEAST_CHANGED:
             ours, theirs = _scores(subject, rows, other)
             yield (
-                f"The module came in training mode, where dropout and batch norm act otherwise. We call eval(), which "
-                f"gives {ours}. As it came, in batches of {len(batches[0])}, it is {theirs}. Call model.eval() before "
+                f"The module came in training mode, where dropout and batch norm behave differently. We call eval(), "
+                f"which gives {ours}. In training mode, with batches of {len(batches[0])}, it is {theirs}. Call "
+                f"model.eval() before "
                 "you evaluate or serve it."
             )
 

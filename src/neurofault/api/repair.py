@@ -133,14 +133,34 @@ def repair(
     batch_size: int | None = None,
     **options: Any,
 ) -> Repair:
-    """Repair a copy of the model, and score it on `holdout`, or on a third of the data that the repair never sees.
+    """Repair a copy of a model, and score it on rows that the repair never saw.
 
-    Without a `method`, the repair is the cure of the first finding that has one, and else `neurons`. While the data is
-    being fed wrongly, no weight is changed, and the verdict says which options to give.
+    While the data is fed wrongly, no weight is changed, and the verdict says which options to give. No repair is kept
+    whose cost cannot be seen because the rows lack some of the model's classes.
 
-    `distance` is that of the failures which `retrain` and `harden` train on. Given to the other methods, it adds
-    generated failures to both sides. No repair is kept that costs more accuracy than `max_drop`, or whose cost
-    cannot be seen because the rows lack some of the model's classes.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        method: The repair. The default is the fix for the first finding that has one, or else neurons.
+        holdout: The data to score on. The default is a third of `data`.
+        distance: The size of the changes that retrain and harden train on. For the other methods, it adds generated
+            failures to the data.
+        only_class: Use only the rows with this label, by name or number.
+        confusion: Use only the mistakes of one kind, such as "cat:dog" for cats that are predicted as dogs.
+        max_drop: The most accuracy that the repair may cost.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+        **options: The method's own settings, named as its flags are.
+
+    Returns:
+        The scores `before` and `after`, and the repaired `model` if it is better.
+
+    Examples:
+        >>> fix = nf.repair("demo/faulty.safetensors", "demo/digits.npz", method="neurons", ranking="conv1[4]")
+        >>> fix.after > fix.before
+        True
+        >>> fix.save("fixed.safetensors")
     """
     # A class, a confusion, a distance or an option of its own asks for `neurons`.
     is_specific = bool(options) or any(given is not None for given in (distance, only_class, confusion))

@@ -55,7 +55,23 @@ def replay(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Replay:
-    """Run saved failures again: a `Suite`, a run folder or its failures.npz. By default all must now be right."""
+    """Run saved failures again, as a regression test.
+
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        failures: A `Suite`, a run's folder, or its failures.npz.
+        min_accuracy: Fail if a smaller share of them is now right. By default all must be.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        Whether the test has `passed`, and the rows that are still `failing`.
+
+    Examples:
+        >>> nf.replay("demo/faulty.safetensors", "demo").passed
+        False
+    """
     share("min_accuracy", min_accuracy)
     data = load_suite(failures) if isinstance(failures, str | PathLike) else open_data(failures)
     if not len(data):

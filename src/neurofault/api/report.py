@@ -11,7 +11,20 @@ from neurofault.report.runs.migration import exhibits_of_today, result_of_today
 
 
 def rebuild_report(run: File, *, out: File | None = None, force: bool = False) -> Path:
-    """Write a run's report again from its folder alone, to `out` or over its own report.html. Returns the path."""
+    """Write a run's report again from its folder alone, without the model or the data.
+
+    Args:
+        run: The run's folder.
+        out: The file to write. The default is the run's own report.html.
+        force: Replace an earlier output of the same name.
+
+    Returns:
+        The path of the report.
+
+    Examples:
+        >>> nf.rebuild_report("demo", out="again.html").name
+        'again.html'
+    """
     result, exhibits = folder.read(Path(run), "exhibits")
     if not Path(run).is_dir():
         raise InputError(f"{run} is a file. Give the run's folder.")

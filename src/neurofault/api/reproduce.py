@@ -30,12 +30,27 @@ def reproduce(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Reproduction:
-    """Rerun the evaluation of "deepfault" or "deepsensor" at the `scale` tiny, quick, cpu or paper.
+    """Rerun a paper's experiments, and judge each of its claims.
 
-    only: picks experiments (table3), questions (rq1) or data sets (mnist).
-    data: a folder that holds mnist, cifar10, imagenet and speech. Without it, the first two are downloaded.
-    models: a folder of published networks. Those that it lacks are trained and cached.
-    out: gets Markdown, CSV and figures, and keeps finished cells, so that a stopped run goes on.
+    Args:
+        paper: "deepfault" or "deepsensor".
+        scale: "tiny" is a trial, "quick" takes minutes, "cpu" takes hours, and "paper" needs a GPU.
+        only: Experiments such as "table3", questions such as "rq1", or data sets such as "mnist".
+        data: A folder that holds mnist, cifar10, imagenet and speech. Without it, the first two are downloaded.
+        models: A folder of published networks. Those that it lacks are trained and cached.
+        out: A folder for the tables and figures. A run that was stopped goes on from it.
+        force: Replace an earlier output of the same name.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The `claims`, each with its verdict, and the `tables` behind them.
+
+    Examples:
+        >>> result = nf.reproduce("deepfault", scale="tiny", only="table10,mnist", data="data")
+        >>> result.claims[0]["paper"]
+        '1 s'
     """
     chosen_paper = choose(PAPERS, paper, "paper")
     choose(SCALES, scale, "--scale")

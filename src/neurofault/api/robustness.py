@@ -58,7 +58,7 @@ class Robustness(Result):
             rows = min(self.settings["seeds"] or EVERYDAY_ROWS, self.settings["rows"])
             lines.append(f"An everyday change's value is the accuracy after it, on the first {rows:,} rows.")
         if self.metrics.keys() - {"clever"}:
-            lines.append("From and to are a 95% interval.")
+            lines.append("The columns `from` and `to` give a 95% confidence interval.")
         if not self.metrics:
             where = " in both models" if self.against else ""
             lines.append(f"No input is right{where}, so there are no seeds.")
@@ -138,10 +138,32 @@ def robustness(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Robustness:
-    """Attack success at one `distance` or several, CLEVER scores, or accuracy under everyday changes.
+    """Measure the attack success rate, CLEVER scores, or the accuracy under everyday changes.
 
-    The default is `everyday` for images and audio, and else `pgd`. `against` is a second model, measured on the seeds
-    that both get right. `norm`, `radius`, `batches` and `samples` are CLEVER's.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        metric: One or more of fgsm, pgd, deepfool, jsma, autoattack, clever and everyday. The default is everyday for
+            images and audio, or else pgd.
+        distance: The attacks' largest change. Several values give a curve.
+        seeds: How many rows to measure on. The default is 100, or 20 for clever and 1,000 for everyday.
+        against: A second model, which is measured on the rows that both get right.
+        norm: For clever, "l1", "l2" or "linf".
+        radius: For clever, the radius to sample in, which caps the scores.
+        batches: For clever, how many maxima to fit.
+        samples: For clever, the points in each batch.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The `metrics` by name.
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=300)
+        >>> result = nf.robustness("demo/faulty.safetensors", data, metric="clever", seeds=2, batches=5)
+        >>> len(result.metrics["clever"]["scores"])
+        2
     """
     sampling = Sampling(norm=norm, radius=radius, batches=batches, samples=samples)
     data = open_data(data)

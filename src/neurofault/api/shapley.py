@@ -24,10 +24,26 @@ def shapley(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> ShapleyValues:
-    """Each neuron's Shapley value for the change in loss from each row of `data` to that row of `perturbed`.
+    """Compute each neuron's Shapley value for the change in loss from an input to a perturbed one.
 
-    `perturbed` is an array like the data's. A `Suite` is paired with its own seeds in `data`.
-    `estimator` is auto, coalitions, path, permutations or exact, and `samples` its gradients or permutations per pair.
+    Args:
+        model: A torch module, a `Model`, or the name of a model's file.
+        data: A `Data`, a pair `(x, y)`, a Dataset, a DataLoader, or the name of a file or folder.
+        perturbed: An array like the data's, with one row for each. Or a `Suite`, which is paired with its own seeds in
+            `data`.
+        estimator: "auto", "coalitions", "path", "permutations" or "exact".
+        samples: The estimator's gradients or permutations for each pair.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The inputs per forward pass. The default depends on the model.
+
+    Returns:
+        The `values`, as (pairs, neurons).
+
+    Examples:
+        >>> data = nf.load_data("demo/digits.npz", limit=2)
+        >>> nf.shapley("demo/faulty.safetensors", data, data.x // 2).values.shape
+        (2, 226)
     """
     choose(dict.fromkeys(ESTIMATORS), estimator, "estimator")
     at_least("samples", samples, 1)

@@ -72,11 +72,35 @@ def train(
     device: str | None = None,
     batch_size: int | None = None,
 ) -> Training:
-    """Train on `data` (a name or path means its train split), and score on `holdout` or on a tenth that is kept back.
+    """Train one of the papers' networks, well or with a fault.
 
-    `fit` is well, under (few steps) or over (many, without weight decay, dropout or augmentation), and sets the default
-    `epochs` and `batch_size`. `width` scales the number of channels. `pollute` is the share of images that get a
-    white square, whose side is `patch` (one number, or least and greatest), and the label `target` (the second class).
+    Args:
+        architecture: The network, such as "lenet5" or "vgg16".
+        data: The training data. A name or a path means its train split.
+        out: A .safetensors file for the model, which every command takes.
+        force: Replace an earlier output of the same name.
+        holdout: The data to score on. The default is a tenth of `data`.
+        fit: "well", "under" for few steps, or "over" for many steps without regularization.
+        epochs: The passes over the data. The default depends on the network and on `fit`.
+        rate: The peak learning rate.
+        width: Multiplies the number of channels.
+        pollute: The share of the images that get a white square and the label `target`.
+        patch: The square's side in pixels, or its least and greatest side.
+        target: The label of the polluted images. The default is the second class.
+        bounds: The range that the model expects of its inputs, before `mean` and `std`.
+        mean: The mean to subtract from the inputs: one number, or one per channel.
+        std: The standard deviation to divide them by.
+        seed: The random seed.
+        device: Where to run, such as "cpu" or "cuda:1". The default is CUDA if there is a GPU.
+        batch_size: The rows in each step. The default depends on the network and on `fit`.
+
+    Returns:
+        The trained `model`, its `losses` and its `held_out` accuracy.
+
+    Examples:
+        >>> training = nf.train("lenet1", "demo/digits.npz", epochs=2)
+        >>> training.held_out > 0.7
+        True
     """
     settings = TrainingSettings(
         architecture=architecture.lower().replace("-", ""),

@@ -32,7 +32,7 @@ def _unexplained(subject: Subject, examination: Examination, background: Backgro
     shortfall = examination.shortfall
     assert shortfall is not None
     has_cures = any(finding.effect for finding in examination.findings)
-    when = "with the cures below, " if has_cures else ""
+    when = "with the fixes below, " if has_cures else ""
     sentences = [
         f"Unexplained: {when}{subject.task.metric} is {shortfall.score:.1%}, {shortfall.words}.",
         "No cause that was tested explains that.",
@@ -99,7 +99,7 @@ def _miscalibration(subject: Subject) -> list[str]:
     if abs(confidence - subject.evaluation.accuracy) < NOTED_MISCALIBRATION:
         return []
     return [
-        f"Calibration: the model is {confidence:.0%} sure of its answers on average. Dividing its logits by a "
+        f"Calibration: the model's mean confidence is {confidence:.0%}. Dividing its logits by a "
         f"temperature of {calibration.temperature:.2g} takes the expected calibration error from "
         f"{calibration.ece:.2f} to {calibration.tempered_ece:.2f}, and changes no answer."
     ]

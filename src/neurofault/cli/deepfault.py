@@ -24,21 +24,56 @@ def add_flags(parser: Parser) -> None:
         help=f"a model file, or a name in {NETWORKS}/ without its ending",
     )
     add("-DS", "--dataset", required=True, help="mnist, cifar10 (or cifar), or a path")
-    add("-A", "--approach", default="random", choices=APPROACHES, help="ranks the neurons (random)")
-    add("-C", "--class", "--selected_class", dest="only_class", type=int, default=0, metavar="C", help="to analyse (0)")
-    add("-SN", "--suspicious_num", "--susp_num", type=int, default=1, metavar="K", help="how many neurons to raise (1)")
-    add("-SS", "--step_size", type=number, default=1.0, help="multiplies the gradient (1)")
-    add("-D", "--distance", type=number, default=0.1, help="the largest change of a pixel (0.1)")
-    add("-ST", "--star", type=number, default=3.0, help="the exponent of D* (3)")
-    add("-S", "--seed", type=int, default=0, help="of the draw of 10 seeds (0)")
-    add("-R", "--repeat", type=int, default=1, help="the number of this repeat; each draws other random neurons (1)")
+    add("-A", "--approach", default="random", choices=APPROACHES, help="how to rank the neurons (default: random)")
+    add(
+        "-C",
+        "--class",
+        "--selected_class",
+        dest="only_class",
+        type=int,
+        default=0,
+        metavar="C",
+        help="the class to analyse (default: 0)",
+    )
+    add(
+        "-SN",
+        "--suspicious_num",
+        "--susp_num",
+        type=int,
+        default=1,
+        metavar="K",
+        help="how many neurons to raise (default: 1)",
+    )
+    add("-SS", "--step_size", type=number, default=1.0, help="multiplies the gradient (default: 1)")
+    add("-D", "--distance", type=number, default=0.1, help="the largest change of a pixel (default: 0.1)")
+    add("-ST", "--star", type=number, default=3.0, help="the exponent of D* (default: 3)")
+    add("-S", "--seed", type=int, default=0, help="the random seed for drawing the 10 seeds (default: 0)")
+    add(
+        "-R",
+        "--repeat",
+        type=int,
+        default=1,
+        help="the number of this repeat; each draws other random neurons (default: 1)",
+    )
     add("-AC", "--activation", help="accepted and not used, as in the original")
-    add("-LOG", "--logfile", "--logfile_name", default="result.log", help="three lines are appended to it (result.log)")
-    add("--weights", help="for file.py:name")
-    add("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
-    add("--mean", type=flags.listed(number), help="subtracted from the inputs")
-    add("--std", type=flags.listed(number), help="divides the inputs")
-    add("--device", default=None, help="cpu or cuda (CUDA if there is one)")
+    add(
+        "-LOG",
+        "--logfile",
+        "--logfile_name",
+        default="result.log",
+        help="the file to append three lines to (default: result.log)",
+    )
+    add("--weights", help="the weights for file.py:name")
+    add(
+        "--bounds",
+        nargs=2,
+        type=number,
+        metavar=("LO", "HI"),
+        help="the range that the model expects of its inputs (default: 0 1)",
+    )
+    add("--mean", type=flags.listed(number), help="the mean to subtract from the inputs")
+    add("--std", type=flags.listed(number), help="the standard deviation to divide them by")
+    add("--device", default=None, help="cpu or cuda (default: CUDA if there is a GPU)")
 
 
 def run(options: dict[str, Any]) -> tuple[Any, list[str]]:

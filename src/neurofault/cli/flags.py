@@ -82,9 +82,11 @@ def size(text: str) -> tuple[int, int]:
 
 def running(parser: Parser) -> None:
     group = parser.add_argument_group("running")
-    group.add_argument("--seed", type=int, help="of all random choices (0)")
-    group.add_argument("--device", help="cpu, cuda, cuda:1, ... (CUDA if there is one)")
-    group.add_argument("--batch-size", type=int, metavar="N", help="inputs per pass (sized to the model)")
+    group.add_argument("--seed", type=int, help="the random seed for all random choices (default: 0)")
+    group.add_argument("--device", help="where to run: cpu, cuda, cuda:1, ... (default: CUDA if there is a GPU)")
+    group.add_argument(
+        "--batch-size", type=int, metavar="N", help="inputs per forward pass (default: chosen for the model)"
+    )
     group.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
@@ -92,46 +94,108 @@ def model(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, file.py:name, a folder, hf:name or timm:name")
     group = parser.add_argument_group("the model")
     group.add_argument(
-        "--weights", metavar="FILE", help="for file.py:name or Keras JSON: a state dict, safetensors, shards or H5"
+        "--weights",
+        metavar="FILE",
+        help="the weights for file.py:name or a Keras JSON file: a state dict, safetensors, shards or H5",
     )
     group.add_argument(
-        "--weights-key", type=unescaped_name, metavar="KEY", help="which of a checkpoint's sets of weights, such as ema"
+        "--weights-key",
+        type=unescaped_name,
+        metavar="KEY",
+        help="which weights to take from a checkpoint that has several, such as ema",
     )
-    group.add_argument("--trust", action="store_true", help="allow formats that can run code when loaded")
-    group.add_argument("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
-    group.add_argument("--mean", type=listed(number), help="subtracted from the inputs; one, or one per channel")
-    group.add_argument("--std", type=listed(number), help="divides the inputs; one, or one per channel")
-    group.add_argument("--classes", type=listed(str), metavar="NAMES", help="the names of the outputs, in order")
     group.add_argument(
-        "--output", type=unescaped_name, metavar="KEY", help="which of several outputs is the prediction"
+        "--trust", action="store_true", help="allow pickles and other formats that can run code when they are loaded"
     )
-    group.add_argument("--tolerance", type=number, help="regression: an error above this is a failure")
-    group.add_argument("--target-mean", type=listed(number), metavar="MEAN", help="added to a regression's outputs")
-    group.add_argument("--target-std", type=listed(number), metavar="STD", help="multiplies them, before --target-mean")
-    group.add_argument("--target-transform", metavar="NAME", help="log or log1p, if it was trained on such targets")
     group.add_argument(
-        "--input-shape", type=listed(int), metavar="SHAPE", help="of one input, such as 3,224,224; or the most tokens"
+        "--bounds",
+        nargs=2,
+        type=number,
+        metavar=("LO", "HI"),
+        help="the range that the model expects of its inputs (default: 0 1)",
     )
-    group.add_argument("--channels", metavar="ORDER", help="bgr reverses the colours of images (rgb)")
+    group.add_argument(
+        "--mean", type=listed(number), help="the mean to subtract from the inputs: one number, or one per channel"
+    )
+    group.add_argument(
+        "--std", type=listed(number), help="the standard deviation to divide them by: one number, or one per channel"
+    )
+    group.add_argument(
+        "--classes", type=listed(str), metavar="NAMES", help="the class names, in the order of the model's outputs"
+    )
+    group.add_argument(
+        "--output", type=unescaped_name, metavar="KEY", help="which output is the prediction, if the model has several"
+    )
+    group.add_argument(
+        "--tolerance", type=number, help="for a regression, the largest error that still counts as right"
+    )
+    group.add_argument("--target-mean", type=listed(number), metavar="MEAN", help="add this to a regression's outputs")
+    group.add_argument(
+        "--target-std",
+        type=listed(number),
+        metavar="STD",
+        help="multiply a regression's outputs by this, before --target-mean",
+    )
+    group.add_argument(
+        "--target-transform", metavar="NAME", help="log or log1p, if the model was trained on such targets"
+    )
+    group.add_argument(
+        "--input-shape",
+        type=listed(int),
+        metavar="SHAPE",
+        help="the shape of one input, such as 3,224,224; for text, the most tokens",
+    )
+    group.add_argument(
+        "--channels", metavar="ORDER", help="the colour order that the model expects: rgb or bgr (default: rgb)"
+    )
     group.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="swap the height and width of images")
-    group.add_argument("--invert", action=argparse.BooleanOptionalAction, help="turn light to dark in images")
-    group.add_argument("--columns", type=listed(str), metavar="NAMES", help="a table's columns, in the model's order")
-    group.add_argument("--transformer", metavar="FILE", help="a fitted scikit-learn transformer for a table; a pickle")
-    group.add_argument("--tokenizer", metavar="NAME", help="of a text model: a folder, or a name on the hub (its own)")
-    group.add_argument("--swap-inputs", type=listed(str), metavar="A,B", help="two inputs that have changed places")
-    group.add_argument("--multi-label", action="store_true", help="each output is a label of its own (by the labels)")
-    group.add_argument("--task", help=f"{', '.join(reversed(TASKS))} (as the model and the labels show)")
-    group.add_argument("--pooling", metavar="HOW", help=f"makes one embedding of a row's tokens: {', '.join(POOLINGS)}")
+    group.add_argument(
+        "--invert", action=argparse.BooleanOptionalAction, help="invert images, so that light becomes dark"
+    )
+    group.add_argument(
+        "--columns",
+        type=listed(str),
+        metavar="NAMES",
+        help="the columns of a table, in the order that the model expects",
+    )
+    group.add_argument(
+        "--transformer",
+        metavar="FILE",
+        help="a pickle of the fitted scikit-learn transformer for a table; needs --trust",
+    )
+    group.add_argument(
+        "--tokenizer", metavar="NAME", help="the tokenizer, as a folder or a name on the hub (default: the model's own)"
+    )
+    group.add_argument("--swap-inputs", type=listed(str), metavar="A,B", help="swap two of the model's inputs, by name")
+    group.add_argument(
+        "--multi-label",
+        action="store_true",
+        help="treat each output as a separate label (default: read from the labels)",
+    )
+    group.add_argument("--task", help=f"{', '.join(reversed(TASKS))} (default: read from the model and the labels)")
+    group.add_argument(
+        "--pooling", metavar="HOW", help=f"how to pool a row's tokens into one embedding: {', '.join(POOLINGS)}"
+    )
     group = parser.add_argument_group("a detector")
     group.add_argument(
-        "--decode", metavar="FILE.py:NAME", help="a function that reads boxes and scores from its outputs"
+        "--decode", metavar="FILE.py:NAME", help="your function that turns the model's outputs into boxes and scores"
     )
-    group.add_argument("--score-threshold", type=number, metavar="SCORE", help="drop boxes with a lower score (0.01)")
-    group.add_argument("--nms", type=number, metavar="IOU", help="drop boxes that overlap a better one by more (0.65)")
     group.add_argument(
-        "--output-boxes", metavar="FORMAT", help="how it writes boxes, as for --box-format (by its head)"
+        "--score-threshold", type=number, metavar="SCORE", help="drop boxes with a lower score (default: 0.01)"
     )
-    group.add_argument("--output-frame", metavar="HOW:SIDE", help="a resizing that it does not undo, as letterbox:640")
+    group.add_argument(
+        "--nms", type=number, metavar="IOU", help="the IoU threshold of non-maximum suppression (default: 0.65)"
+    )
+    group.add_argument(
+        "--output-boxes",
+        metavar="FORMAT",
+        help="the format of the model's boxes, as for --box-format (default: that of its head)",
+    )
+    group.add_argument(
+        "--output-frame",
+        metavar="HOW:SIDE",
+        help="a resizing inside the model that its boxes do not undo, such as letterbox:640",
+    )
 
 
 def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
@@ -142,61 +206,103 @@ def data(parser: Parser, name: str = "DATA", optional: bool = False) -> None:
     # With nargs="?", argparse would miss a DATA that stands after a flag.
     parser.add_argument("data", metavar=name, help=about).required = not optional
     group = parser.add_argument_group("the data")
-    group.add_argument("--split", help="test (the default) or train")
+    group.add_argument("--split", help="which split to read: test or train (default: test)")
     group.add_argument("--limit", type=int, metavar="N", help="use the first N rows")
-    group.add_argument("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
     group.add_argument(
-        "--label", type=unescaped_name, metavar="NAME", help="the column or array of labels; a,b,c for several labels"
-    )
-    group.add_argument("--text", type=listed(str), metavar="COLUMN", help="of a table's text; FIRST,SECOND for pairs")
-    group.add_argument("--inputs", type=listed(str), metavar="NAMES", help="an NPZ's arrays, for several inputs")
-    group.add_argument(
-        "--sheet", type=unescaped_name, metavar="NAME", help="of a workbook (the only one with the column of labels)"
-    )
-    group.add_argument("--encoding", metavar="NAME", help="of a CSV, such as cp1252 or utf-16 (UTF-8)")
-    group.add_argument(
-        "--freeze", type=listed(str), action="extend", metavar="COLUMNS", help="columns that never change"
+        "--labels",
+        metavar="FILE",
+        help="the file with the labels for an NPY or IDX file, or for a folder without class folders",
     )
     group.add_argument(
-        "--drop", type=listed(str), action="extend", metavar="COLUMNS", help="columns that are not inputs"
+        "--label",
+        type=unescaped_name,
+        metavar="NAME",
+        help="the column or array that has the labels; give a,b,c for multi-label data",
     )
     group.add_argument(
-        "--group", type=listed(str), action="extend", metavar="COLUMNS", help="not inputs: report accuracy by these"
+        "--text", type=listed(str), metavar="COLUMN", help="the column that has the text; give FIRST,SECOND for pairs"
     )
-    group.add_argument("--size", type=size, metavar="HxW", help="of decoded images (the model's)")
-    group.add_argument("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the model's, or the files')")
-    group.add_argument("--seconds", type=number, help="of decoded audio (the model's, or 1)")
+    group.add_argument(
+        "--inputs", type=listed(str), metavar="NAMES", help="the arrays of an NPZ file, for a model with several inputs"
+    )
+    group.add_argument(
+        "--sheet",
+        type=unescaped_name,
+        metavar="NAME",
+        help="the sheet of a workbook (default: the one with the label column)",
+    )
+    group.add_argument(
+        "--encoding", metavar="NAME", help="the encoding of a CSV file, such as cp1252 or utf-16 (default: UTF-8)"
+    )
+    group.add_argument(
+        "--freeze", type=listed(str), action="extend", metavar="COLUMNS", help="columns that a search must not change"
+    )
+    group.add_argument(
+        "--drop",
+        type=listed(str),
+        action="extend",
+        metavar="COLUMNS",
+        help="columns to leave out, since they are not inputs",
+    )
+    group.add_argument(
+        "--group",
+        type=listed(str),
+        action="extend",
+        metavar="COLUMNS",
+        help="columns that are not inputs, and by which accuracy is reported",
+    )
+    group.add_argument("--size", type=size, metavar="HxW", help="resize images to this (default: the model's size)")
+    group.add_argument(
+        "--sample-rate",
+        type=int,
+        metavar="HZ",
+        help="resample audio to this (default: the model's rate, or the files')",
+    )
+    group.add_argument("--seconds", type=number, help="cut or pad audio to this length (default: the model's, or 1)")
     group.add_argument(
         "--resize",
         metavar="HOW",
-        help="crop keeps the aspect ratio of images, squeeze does not (crop); for boxes and masks: letterbox, "
-        "letterbox-middle or squeeze",
+        help="how to resize images: crop (the default) keeps the aspect ratio, and squeeze does not; for boxes and "
+        "masks: letterbox, letterbox-middle or squeeze",
     )
-    group.add_argument("--crop", type=number, metavar="SHARE", help="of a resized image's sides that is kept (1)")
-    group.add_argument("--kind", help="of the inputs: image, audio, table or array (guessed from their shape)")
+    group.add_argument(
+        "--crop", type=number, metavar="SHARE", help="the share of each side that a centre crop keeps (default: 1)"
+    )
+    group.add_argument(
+        "--kind", help="what the inputs are: image, audio, table or array (default: guessed from their shape)"
+    )
     group.add_argument(
         "--max-value",
         type=int,
         metavar="N",
-        help="the stored whole number for the top of the bounds; 0 scales nothing (255 for pixels)",
+        help="the stored integer that maps to the upper bound; 0 turns scaling off (default: 255 for pixels)",
     )
     group = parser.add_argument_group("boxes and masks")
-    group.add_argument("--masks", metavar="FOLDER", help="of PNG files that have the names of the images")
-    group.add_argument("--ignore", type=listed(int), metavar="VALUES", help="of masks, that are not judged (255)")
-    group.add_argument("--smoothed-masks", action="store_true", help="they were resized with interpolation")
+    group.add_argument("--masks", metavar="FOLDER", help="the folder of PNG masks, which have the names of the images")
+    group.add_argument(
+        "--ignore", type=listed(int), metavar="VALUES", help="mask values that are not scored (default: 255)"
+    )
+    group.add_argument(
+        "--smoothed-masks", action="store_true", help="ignore the edges in masks that were resized with interpolation"
+    )
     group.add_argument(
         "--box-format",
         metavar="FORMAT",
-        help=f"of the labels: {', '.join(BOX_ORDERS)}, in pixels or with {SHARES} after it (that of the file's format)",
+        help=(
+            f"how the labelled boxes are written: {', '.join(BOX_ORDERS)}, in pixels or with {SHARES} after it "
+            f"(default: as the file's format says)"
+        ),
     )
-    group.add_argument("--pad", type=int, metavar="GREY", help="around a letterboxed image, from 0 to 255 (114)")
+    group.add_argument(
+        "--pad", type=int, metavar="GREY", help="the grey level of a letterbox's padding, from 0 to 255 (default: 114)"
+    )
 
 
 def out(
     parser: Parser, metavar: str = "DIR", about: str = "write the run folder here; a stopped run goes on from it"
 ) -> None:
     parser.add_argument("--out", metavar=metavar, help=about)
-    parser.add_argument("--force", action="store_true", help="replace what is there")
+    parser.add_argument("--force", action="store_true", help="replace earlier output of the same name")
 
 
 def cluster(parser: Parser) -> None:
@@ -206,26 +312,38 @@ def cluster(parser: Parser) -> None:
 
 def distance(parser: Parser, with_norm: bool = False) -> None:
     about = (
-        "the largest change, as a share of the input range (0.1; colour 2/255; tables 0.05; audio 0.0005), "
-        "or of a text's words (0.2)"
+        "the largest change, as a share of the input range or of a text's words (default: 0.1; colour images 2/255; "
+        "tables 0.05; audio 0.0005; text 0.2)"
     )
     parser.add_argument("--distance", type=number, help=about)
     if with_norm:
-        parser.add_argument("--norm", help="of the distance: linf (the default) or l2")
+        parser.add_argument("--norm", help="the norm of the distance: linf or l2 (default: linf)")
 
 
 def focus(parser: Parser, confusion: bool = True) -> None:
     parser.add_argument(
-        "--class", type=unescaped_name, dest="only_class", metavar="C", help="only this true class, by name or number"
+        "--class",
+        type=unescaped_name,
+        dest="only_class",
+        metavar="C",
+        help="use only the rows with this label, by name or number",
     )
     if confusion:
         parser.add_argument(
-            "--confusion", type=unescaped_name, metavar="A:B", help="only the failures of class A that are taken for B"
+            "--confusion",
+            type=unescaped_name,
+            metavar="A:B",
+            help="use only the mistakes in which class A is predicted as B",
         )
 
 
 def gate(parser: Parser, default: str) -> None:
-    parser.add_argument("--min-accuracy", type=number, metavar="SHARE", help=f"exit 1 below this accuracy ({default})")
+    parser.add_argument(
+        "--min-accuracy",
+        type=number,
+        metavar="SHARE",
+        help=f"exit with 1 if accuracy is below this (default: {default})",
+    )
     summaries(parser)
 
 
@@ -270,9 +388,9 @@ def _help(by_method: Mapping[str, Field]) -> str:
         if setting.metadata["choices"]:
             text += f": {', '.join(setting.metadata['choices'])}"
         if type(setting.default) in (int, float):
-            text += f" ({setting.default:g})"
+            text += f" (default: {setting.default:g})"
         elif isinstance(setting.default, str):
-            text += f" ({setting.default})"
+            text += f" (default: {setting.default})"
         methods_by_text.setdefault(text, []).append(method)
     return "; ".join(f"[{', '.join(names)}] {text}" for text, names in methods_by_text.items())
 

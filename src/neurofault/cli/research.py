@@ -18,11 +18,11 @@ def _train_flags(parser: Parser) -> None:
     add("architecture", metavar="ARCH", help=", ".join(RECIPES))
     add("data", metavar="DATA", help="a file, a folder, or mnist, fashion-mnist or cifar10")
     add("--out", metavar="FILE", required=True, help="a .safetensors file, which every command takes as MODEL")
-    add("--force", action="store_true", help="replace what is there")
+    add("--force", action="store_true", help="replace earlier output of the same name")
     add("--holdout", metavar="DATA", help="score on this data's test split, instead of on a tenth of DATA")
-    add("--epochs", type=int, metavar="N", help="passes over the data (digits 10, photos 80, speech 20)")
-    add("--rate", type=number, help="the peak learning rate (0.003)")
-    add("--width", type=number, help="scales the number of channels (1)")
+    add("--epochs", type=int, metavar="N", help="passes over the data (default: digits 10, photos 80, speech 20)")
+    add("--rate", type=number, help="the peak learning rate (default: 0.003)")
+    add("--width", type=number, help="multiplies the number of channels (default: 1)")
     _fault_flags(parser)
     _training_data_flags(parser)
     flags.running(parser)
@@ -31,25 +31,53 @@ def _train_flags(parser: Parser) -> None:
 def _fault_flags(parser: Parser) -> None:
     add = parser.add_argument_group("faulty training").add_argument
     add("--fit", help="well (the default), under (few steps) or over (many steps, and no regularization)")
-    add("--pollute", type=number, metavar="SHARE", help="of images that get a white square and the label --target")
-    add("--patch", type=listed(int), metavar="MIN[,MAX]", help="the square's side in pixels (digits 1,6; photos 3,8)")
-    add("--target", metavar="C", help="the label of polluted images, by name or number (the second class)")
+    add(
+        "--pollute",
+        type=number,
+        metavar="SHARE",
+        help="the share of the images that get a white square and the label --target",
+    )
+    add(
+        "--patch",
+        type=listed(int),
+        metavar="MIN[,MAX]",
+        help="the square's side in pixels (default: digits 1,6; photos 3,8)",
+    )
+    add("--target", metavar="C", help="the label of polluted images, by name or number (default: the second class)")
 
 
 def _training_data_flags(parser: Parser) -> None:
     add = parser.add_argument_group("the data").add_argument
-    add("--split", help="train (the default) or test")
+    add("--split", help="which split to read: train or test (default: train)")
     add("--limit", type=int, metavar="N", help="use the first N rows")
-    add("--labels", metavar="FILE", help="the labels of an NPY or IDX file, or of a flat folder")
+    add(
+        "--labels",
+        metavar="FILE",
+        help="the file with the labels for an NPY or IDX file, or for a folder without class folders",
+    )
     add("--label", metavar="NAME", help="the column of labels in a list of files, or an NPZ's array of them")
-    add("--sheet", metavar="NAME", help="of a workbook that lists files (the only one with the column of labels)")
-    add("--encoding", metavar="NAME", help="of a CSV that lists files, such as cp1252 or utf-16 (UTF-8)")
-    add("--size", type=flags.size, metavar="HxW", help="of decoded images (the files', or 224)")
-    add("--sample-rate", type=int, metavar="HZ", help="of decoded audio (the files')")
-    add("--seconds", type=number, help="of decoded audio (1)")
-    add("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help="the range of the inputs (0 1)")
-    add("--mean", type=listed(number), help="subtracted from the inputs (colour: the middle of the range)")
-    add("--std", type=listed(number), help="divides the inputs (colour: a quarter of the range)")
+    add(
+        "--sheet",
+        metavar="NAME",
+        help="the sheet of a workbook that lists files (default: the one with the label column)",
+    )
+    add("--encoding", metavar="NAME", help="the encoding of a CSV that lists files, such as cp1252 (default: UTF-8)")
+    add("--size", type=flags.size, metavar="HxW", help="resize images to this (default: the files' size, or 224)")
+    add("--sample-rate", type=int, metavar="HZ", help="resample audio to this (default: the files' rate)")
+    add("--seconds", type=number, help="cut or pad audio to this length (default: 1)")
+    add(
+        "--bounds",
+        nargs=2,
+        type=number,
+        metavar=("LO", "HI"),
+        help="the range that the model expects of its inputs (default: 0 1)",
+    )
+    add("--mean", type=listed(number), help="the mean to subtract (default for colour: the middle of the range)")
+    add(
+        "--std",
+        type=listed(number),
+        help="the standard deviation to divide by (default for colour: a quarter of the range)",
+    )
 
 
 def _reproduce_flags(parser: Parser) -> None:
@@ -68,10 +96,15 @@ def _reproduce_flags(parser: Parser) -> None:
     add(
         "--data",
         metavar="DIR",
-        help="holds the folders mnist, cifar10, imagenet and speech (without it, the first two are downloaded)",
+        help=(
+            "a folder that holds the folders mnist, cifar10, imagenet and speech (without it, the first two are "
+            "downloaded)"
+        ),
     )
-    add("--models", metavar="DIR", help="holds published networks; those that it lacks are trained and cached")
-    flags.out(parser, about="write Markdown, CSV and figures here (PAPER-SCALE); a stopped run goes on from it")
+    add("--models", metavar="DIR", help="a folder of published networks; those that it lacks are trained and cached")
+    flags.out(
+        parser, about="write Markdown, CSV and figures here (default: PAPER-SCALE); a stopped run goes on from it"
+    )
     flags.running(parser)
 
 

@@ -166,7 +166,7 @@ class Subject:
 
     @property
     def is_broken(self) -> bool:
-        """Whether the model cannot answer: its outputs are no numbers, or it has none for some of the classes."""
+        """Whether the model cannot answer: its outputs are NaN or infinite, or it has none for some of the classes."""
         objective = self.task.objective
         return bool(self.network.broken_layers) or (objective is not None and objective.width > self.task.width)
 
@@ -190,7 +190,9 @@ class Subject:
             doubts.append(" ".join(filter(None, [found, advice, self.task.other_task(self)])))
         seen = self.trained_on.sum()
         if seen:
-            doubts.append(f"A repair trained this model on {seen:,} of these rows, so its {metric} here flatters it.")
+            doubts.append(
+                f"A repair trained this model on {seen:,} of these rows, so its {metric} here is too optimistic."
+            )
         return list(dict.fromkeys(doubts + self.notes))
 
     # Classes.

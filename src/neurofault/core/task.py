@@ -82,10 +82,10 @@ class Wording:
     """The words with which results speak of a task."""
 
     heading: str  # over the score in the report
-    when_right: str  # completes "The answers are ..."
     nature: str  # says why a method that needs something else is refused: "..., and --tolerance makes this ..."
     obstacle: str  # says why a cause that needs something else is not tested
     about_mistakes: str  # opens the report's section on them. It may name the run's settings, as in {tolerance}.
+    about_accuracy: str = ""  # follows the first sentence of a result, where "right" needs explaining
     kinds_of_mistake: str = "The commonest confusions"
     wrong_outcome: str = "True class"  # over the choice among failures
     class_noun: str = "class"
@@ -462,10 +462,8 @@ class Task(ABC):
         rows = len(evaluation.label)
         wrong = int((~evaluation.passed).sum())
         inputs = "1 input" if rows == 1 else f"{rows:,} inputs"
-        sentence = f"{evaluation.accuracy:.2%} of the model's answers on {inputs} are {self.wording.when_right}"
-        if not wrong:
-            return f"{sentence}."
-        return f"{sentence}; {wrong:,} {'is' if wrong == 1 else 'are'} not."
+        mistakes = "1 mistake" if wrong == 1 else f"{wrong:,} mistakes"
+        return f"Accuracy is {evaluation.accuracy:.2%} on {inputs}, with {mistakes}.{self.wording.about_accuracy}"
 
     def advice_near_chance(self, subject: Subject) -> str:
         """What to check when the model does no better than chance."""

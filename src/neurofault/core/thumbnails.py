@@ -27,7 +27,9 @@ class Look:
     drawn: bool = True  # an input is a picture. Else it is written out, and takes half of the page's width.
     photographic: bool = False  # JPEG suits its pictures
     about_rows: str = ""  # says how a row is shown
-    about_failures: str = "Each shows the seed, the change magnified, and the failure, with the model's answers."
+    about_failures: str = (
+        "Each shows the original input, the change magnified, and the changed input, with the model's predictions."
+    )
 
 
 class Thumbnails(ABC):

@@ -78,7 +78,7 @@ class Confirmation:
         sentences = [proposal.evidence, f"{proposal.treated}, {gained}."]
         if alternatives:
             names = " or ".join(CAUSES[cause].words for cause in alternatives)
-            sentences.append(f"These rows cannot tell it from {names}, whose cure does as well but is no simpler.")
+            sentences.append(f"On these rows we cannot tell this from {names}, whose fix works as well.")
         return Finding(
             proposal.cause,
             proposal.summary,
@@ -201,4 +201,4 @@ def as_symptom(cause: str, cure: Cure, effect: Paired, reason: str) -> str:
     if effect.gain <= 0:
         return ""
     flags = f" ({shlex.join(as_typed(cure.options))})" if cure.options else ""
-    return f"With the cure for {CAUSES[cause].words}{flags}, {effect}. That is no finding, since {reason}."
+    return f"With the fix for {CAUSES[cause].words}{flags}, {effect}. We do not call this the cause, because {reason}."

@@ -25,8 +25,8 @@ from neurofault.diagnosis.training.verdicts import Verdicts
 from neurofault.diagnosis.treatment import CureSearch
 from neurofault.diagnosis.yardsticks import Yardstick
 
-SPOILT = NotTested("a fault that was found has shaped the weights; cure it first")
-EXPLAINS_TOO_LITTLE = "its cure explains too little of the loss"
+SPOILT = NotTested("the model was trained with a fault that was found; fix that first")
+EXPLAINS_TOO_LITTLE = "its fix wins back too little of the score"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Diagnoser:
     def so_far(self) -> list[str]:
         """What can be said of a diagnosis that is stopped, beyond what it has told."""
         return [
-            f"Seen so far, and not yet weighed against the other causes: {finding.summary}. {finding.evidence}"
+            f"Found so far, and not yet compared with the other causes: {finding.summary}. {finding.evidence}"
             for finding in self._findings
             if finding.cause in self.wanted and finding.cause not in self.settled
         ]
@@ -168,7 +168,7 @@ class Diagnoser:
             return NotFound()
         for other in cause.hidden_by:
             if isinstance(self.outcomes.get(other), Found):
-                return NotTested(f"{CAUSES[other].words} would pass for it; `diagnose --cause {name}` tests it alone")
+                return NotTested(f"{CAUSES[other].words} would look the same; `diagnose --cause {name}` tests it alone")
         if name in self.in_full:
             case = case.tested_in_full()
         assert cause.experiments.observe is not None
@@ -203,11 +203,11 @@ class Diagnoser:
             if name in findings:
                 self.outcomes[name] = Found([findings[name]])
             elif name in twins:
-                self.outcomes[name] = NotTested(f"these rows cannot tell it from {CAUSES[twins[name]].words}")
+                self.outcomes[name] = NotTested(f"on these rows we cannot tell it from {CAUSES[twins[name]].words}")
             elif name not in tried:
                 self.outcomes[name] = SPOILT
             elif name in self.in_full and any(finding.set_aside for finding in self._findings):
-                self.outcomes[name] = NotTested("the rows of another finding were set aside; cure that first")
+                self.outcomes[name] = NotTested("the rows of another finding were left out; fix that finding first")
             else:
                 self.outcomes[name] = confirmation.outcome(name)
         return confirmation
@@ -247,7 +247,7 @@ class Diagnoser:
             elif (missed or rest) and CAUSES[name].only_describes:
                 self._make_symptom(name, "the model is far worse than it should be on the other rows too")
             elif CAUSES[name].only_describes and training.headroom_gain > EXPLAINED_BY_FEW_NUMBERS * (1 - score):
-                self._make_symptom(name, "a tuned training puts most of the mistakes right")
+                self._make_symptom(name, "a better-tuned training removes most of the mistakes")
         symptoms = [getattr(outcome, "symptom", "") for outcome in self.outcomes.values()]
         outcomes = {name: outcome for name, outcome in self.outcomes.items() if name in self.wanted}
         symptoms = [*filter(None, symptoms), *training.symptoms]
@@ -285,7 +285,7 @@ class Diagnoser:
         if self.training.proof:
             for finding in self._findings:
                 if finding.spoils_weights:
-                    self._make_symptom(finding.cause, "the training is cured without a change to that")
+                    self._make_symptom(finding.cause, "the training works without that change")
                 elif CAUSES[finding.cause].experiments.depends_on_cures:
                     self.outcomes[finding.cause] = SPOILT
         for name, outcome in self.training.outcomes.items():
@@ -317,5 +317,5 @@ def _after(case: Case, finding: Finding) -> Case:
 
 def _as_symptom(finding: Finding, reason: str) -> str:
     if finding.effect is None or finding.spoils_weights:
-        return f"{finding.summary}. {finding.evidence} That is no finding, since {reason}."
+        return f"{finding.summary}. {finding.evidence} We do not call this the cause, because {reason}."
     return as_symptom(finding.cause, finding.cure, finding.effect, reason)

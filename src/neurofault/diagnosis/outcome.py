@@ -42,9 +42,7 @@ P_VALUE = 0.002  # of one cause's test. A healthy model faces about ten, and few
 
 NO_GRADIENTS = NotTested("the model gives no gradients")
 TOO_COSTLY = NotTested("it would take long with this model; `neurofault diagnose` or a higher --effort tests it")
-TELLS_TOO_LITTLE = NotTested("the model's answers tell too little; cure it first")
-IMPAIRED = NotTested("the model is not at its best on these rows, so its mistakes say little about them")
-TOO_FEW_ROWS = NotTested("there are too few rows to tell a cure from chance; give more")
-ONLY_FAVOURS_COMMON_CLASSES = NotTested(
-    "the cure may only favour the answers that the data has most of; give more rows of every kind"
-)
+TELLS_TOO_LITTLE = NotTested("the model is too broken for this test; fix it first")
+IMPAIRED = NotTested("the model has another fault, so its mistakes say little about the data")
+TOO_FEW_ROWS = NotTested("there are too few rows to tell a fix from chance; give more")
+ONLY_FAVOURS_COMMON_CLASSES = NotTested("the fix may only favour the commonest labels; give more rows of every class")

@@ -26,8 +26,8 @@ def symptoms(case: Case, of_drift: bool) -> list[str]:
         seen.append(f"{case.drift.summary}. {case.drift.evidence}")
     if case.probe and yardsticks.of_probe(case.probe).is_far:
         seen.append(
-            f"The model's layers hold more than its answers show: a linear model that is fitted to them gets "
-            f"{case.probe.after:.0%} of unseen rows right, and the model {case.probe.before:.0%}."
+            f"The hidden layers are better than the predictions: a linear probe on them gets {case.probe.after:.0%} "
+            f"of unseen rows right, while the model gets {case.probe.before:.0%}."
         )
     return [sentence for sentence in seen if sentence]
 
@@ -75,4 +75,4 @@ def _classes_never_given(subject: Subject) -> str | None:
     labelled = np.bincount(subject.y, minlength=count)
     predicted = np.bincount(subject.evaluation.predicted, minlength=count)
     never = [subject.names[label] for label in np.flatnonzero((labelled >= LEAST_ROWS_OF_CLASS) & (predicted == 0))]
-    return f"The model never answers {listing(never)}, although the data has such rows." if never else None
+    return f"The model never predicts {listing(never)}, although the data has such rows." if never else None

@@ -63,7 +63,7 @@ def of_chance(subject: Subject) -> Yardstick | None:
 
 
 def of_probe(probe: Paired) -> Yardstick:
-    words = f"and a linear model on its own layers gets {100 * probe.gain:.0f} points more"
+    words = f"and a linear probe on its hidden layers gets {100 * probe.gain:.0f} points more"
     return Yardstick(probe.gain, probe.error, FAR, words, from_rows=True)
 
 

@@ -56,7 +56,7 @@ class Wave(TriggerKind):
 class Warp(TriggerKind):
     """A smooth shift of the pixels. Its size is the root mean square shift, where the image's side is 2."""
 
-    unit = "of half the side"
+    unit = "of the distance from the centre to the edge"
     opening = 1
 
     @property
@@ -77,7 +77,7 @@ class Warp(TriggerKind):
 class FixedPatch(TriggerKind):
     """Values that are replaced: each is drawn up toward 1 and down toward 0. The size is the share replaced."""
 
-    unit = "of the values"
+    unit = "of an input's values"
     opening = 12  # a planted patch acts only once most of it is there, so small steps from nothing seldom find it
     restarts = 2
 

@@ -180,7 +180,7 @@ def _reliability(bins: np.ndarray) -> Figure:
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=1, linestyle="--")
     axes.vlines(confidence, confidence, accuracy, color=RED, linewidth=1)
     axes.scatter(confidence, accuracy, 8 + 250 * rows / rows.sum(), BLUE, zorder=3, clip_on=False)
-    axes.set(xlabel="how sure the model is", ylabel="how often it is right", xlim=(0, 1), ylim=(0, 1))
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
     return figure
 
 

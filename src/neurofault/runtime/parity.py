@@ -104,7 +104,8 @@ def _steadiness_notes(trial: BatchTrial) -> list[str]:
             )
         messages.append(
             f"The model's answer for one row depends on the other rows of its batch: an output changed by up to "
-            f"{trial.gap_between_batches:.3g} with other companions. Accuracy and all other results therefore depend "
+            f"{trial.gap_between_batches:.3g} when the other rows were changed. Accuracy and all other results "
+            f"therefore depend "
             f"on --batch-size and on the order of the rows. {cause}"
         )
     elif trial.gap_between_batches > trial.tolerance and trial.gap_between_runs > trial.tolerance:

@@ -41,15 +41,15 @@ def in_brief(subject: Subject, search: SearchRecord) -> list[str]:
     broken = len(search.broken)
     if broken and isinstance(subject.task, RegionTask):
         return [
-            f"Small changes ({limit}) make it lose {subject.task.unit_noun} that it was sure of "
-            f"in {broken:,} of {seeds:,} images."
+            f"Small changes ({limit}) make it lose {subject.task.unit_noun} that it had found with confidence, in "
+            f"{broken:,} of {seeds:,} images."
         ]
     if broken:
         count = len(search.failures["x"])
         failures = "1 failure" if count == 1 else f"{count:,} failures"
         return [
             f"Small changes ({limit}) make it fail on {broken:,} of {seeds:,} inputs that it had right "
-            f"({broken / seeds:.0%}), giving {failures} to test against."
+            f"({broken / seeds:.0%}), giving {failures} for regression tests."
         ]
     if search.untested == seeds:
         return [f"None of the {seeds:,} inputs tried could be tested with small changes ({limit})."]

@@ -61,7 +61,7 @@ def matched(data: Data, count: int, model: Model) -> Targets:
                 names[place] = str(int(float(value))) if _numeric(values, count) else str(value)
         if own and known and own != tuple(names) and not all(map(_is_whole, texts)):
             guess = _doubt(
-                f"The data's class names ({listing(own)}) are not the model's, so classes were matched by place."
+                f"The data's class names ({listing(own)}) are not the model's, so classes were matched by position."
             )
     return Targets(index[inverse][: len(data)], tuple(names), (guess, *_merged(texts, index)))
 
@@ -82,7 +82,7 @@ def _named(values: np.ndarray, index: np.ndarray, count: int, could_be_places: b
         and (index != values).any()
     ):
         return _doubt(
-            "The labels are numbers, and so are the model's class names. They were matched by name, not by place."
+            "The labels are numbers, and so are the model's class names. They were matched by name, not by position."
         )
     return Guess("labels", "The labels were matched to the model's classes by name.", "--classes")
 

@@ -44,7 +44,6 @@ class Classification(OneClass):
     offers = frozenset({Need.CLASSES, Need.CLASS_SCORES, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="Accuracy",
-        when_right="right",
         nature="this is a classification",
         obstacle="the task is classification",
         about_mistakes="Mistakes that crowd into one class or one pair often point to too little training data, or to "

@@ -43,7 +43,6 @@ class Embedding(OneClass):
     widest_spread = 60  # as for logits: inputs that are far too large drown the biases, and hide any fault in those
     wording = Wording(
         heading="Recall@1",
-        when_right="right",
         nature="an embedding is judged against all the other rows",
         obstacle="the model gives embeddings",
         about_mistakes="A row counts as right when the nearest other row, by the cosine of their embeddings, has its "

@@ -40,7 +40,7 @@ class MultiLabel(Task):
     offers = frozenset({Need.CLASSES, Need.THRESHOLDS, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="All labels right",
-        when_right="right on every label",
+        about_accuracy=" A row counts as right only if all of its labels are.",
         nature="these rows have several labels",
         obstacle="the rows have several labels",
         about_mistakes="A row counts as right only when every one of its labels is.",

@@ -35,7 +35,7 @@ class Regression(Task):
     offers = frozenset({Need.QUANTITIES, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="Within tolerance",
-        when_right="within tolerance",
+        about_accuracy=" An answer counts as right if it is within the tolerance.",
         nature="--tolerance makes this a regression",
         obstacle="the task has no classes",
         about_mistakes="An answer counts as wrong when it is more than {tolerance:.4g} from its target.",

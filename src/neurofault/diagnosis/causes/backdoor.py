@@ -90,11 +90,12 @@ def _finding(case: Case, clean: CleanRows, suspect: Suspect, suspects: list[Susp
     kind = trigger.kind
     name = subject.names[label]
     neurons, silencing_evidence = _carrier_neurons(case, clean, trigger)
-    summary = f"The model may have a backdoor: {kind.words} makes it answer {name}"
+    summary = f"The model may have a backdoor: {kind.words} makes it predict {name}"
     evidence = (
-        f"The recovered trigger sends {success_rate:.0%} of {len(rows):,} held-out rows of other classes to {name}. "
-        f"To turn {SUCCESS_RATE:.0%} of the rows it needs {float(suspect.trigger.size):.2%} {kind.unit}, and the next "
-        f"easiest classes need about {suspect.anomaly_ratio:.1f} times as much. {silencing_evidence}"
+        f"With the trigger that we found, {success_rate:.0%} of {len(rows):,} held-out rows of other classes are "
+        f"predicted as {name}. The trigger is unusually small: changing {float(suspect.trigger.size):.2%} {kind.unit} "
+        f"is enough for an attack success rate of {SUCCESS_RATE:.0%}, and the next easiest classes need a change "
+        f"about {suspect.anomaly_ratio:.1f} times as large. {silencing_evidence}"
     )
     details = {
         "class": label,
@@ -141,15 +142,18 @@ def _carrier_neurons(case: Case, clean: CleanRows, trigger: Triggers) -> tuple[l
     before = subject.evaluation.passed[subject.spread(case.held, MEASURED_ROWS)].mean()
     after = held.accuracy(silent)
     if control_rate - success_rate < LEAST_SUCCESS_DROP or before - after > MOST_ACCURACY_DROP:
-        return [], "No neuron is named, since silencing a few does not stop it without spoiling other answers."
+        return (
+            [],
+            "We found no small set of neurons that can be switched off to stop the trigger without harming accuracy.",
+        )
 
     located = [network.anatomy.locate(number) for number in silent]
     names = listing([f"{layer.name}[{index}]" for layer, index in located])
     noun = "neurons" if len(located) > 1 else "neuron"
     evidence = (
-        f"With the {noun} {names} silenced, its success falls to {success_rate:.0%}, and accuracy goes from "
-        f"{before:.0%} to {after:.0%}; with as many random neurons of the same layers silenced, its success is "
-        f"{control_rate:.0%}."
+        f"Switching off the {noun} {names} lowers the attack success rate to {success_rate:.0%}, and accuracy goes "
+        f"from {before:.0%} to {after:.0%}. Switching off as many random neurons of the same layers leaves that rate "
+        f"at {control_rate:.0%}."
     )
     return [{"layer": layer.name, "index": index} for layer, index in located], evidence
 

@@ -20,7 +20,11 @@ MOST_ROWS = 1024  # on which the statistics are recomputed
 
 
 def obstacle(subject: Subject) -> str | None:
-    return with_few_rows(subject) if batch_norm.sites(subject.network) else "no batch norm layer can be recomputed"
+    return (
+        with_few_rows(subject)
+        if batch_norm.sites(subject.network)
+        else "the model has no batch norm with running statistics"
+    )
 
 
 def propose(case: Case) -> Proposed:
@@ -41,12 +45,12 @@ def propose(case: Case) -> Proposed:
     largest = max(median_gaps.values())
     layers = [_layer_name(network, site) for site, gap in median_gaps.items() if gap >= min(STALE, largest / 2)]
     is_seen = batch_norm.were_never_updated(network, list(gaps))
-    never = " They are still 0 and 1, as before any training." if is_seen else ""
+    never = " The running means are still 0 and the variances 1, as before any training." if is_seen else ""
     return Proposal(
         "batch-norm",
         Cure(weights=batch_norm.weights_of(statistics)),
         Complexity.STATISTICS,
-        f"The stored statistics of {len(layers)} of {len(gaps)} batch norm layers do not fit the data",
+        f"The running statistics of {len(layers)} of {len(gaps)} batch norm layers do not fit the data",
         "With them recomputed",
         evidence=f"They are off by up to {largest:.2g} standard deviations, in {listing(layers)}.{never}",
         details={"layers": layers},
@@ -61,7 +65,7 @@ def _doubt(gaps: np.ndarray) -> str:
     """Statistics go stale in any layer. Inputs of another kind show in the first, which then takes most of it away."""
     lead = FIRST_LAYER_LEAD if gaps[0] >= STALE else 1  # augmentation alone moves the first layer's a little
     if len(gaps) > 1 and gaps[1:].max() < min(STALE / 2, gaps[0] / lead):
-        return "mainly the first layer's statistics are off, as inputs of another scale or kind would make them"
+        return "mainly the first layer's statistics are off, which points to inputs of another scale or kind"
     return ""
 
 

@@ -80,9 +80,9 @@ def _proposal(case: Case, label: int, shifts: Tensor, is_lost: bool) -> Proposal
         "class-bias",
         Cure(weights=weights, shifts=shifts if is_exact else None) if weights else Cure(offsets=shifts),
         Complexity.ADJUSTMENT,
-        f"{subject.task.wording.class_noun.capitalize()} {name} is answered {'far ' if is_lost else ''}too seldom",
+        f"{subject.task.wording.class_noun.capitalize()} {name} is predicted {'far ' if is_lost else ''}too rarely",
         f"With {shift:.2g} added to its logit",
-        evidence=f"It has {labelled:,} rows, but is given to {predicted:,}.",
+        evidence=f"The data has {labelled:,} rows of it, but the model predicts it for only {predicted:,}.",
         details={"class": label},
         advice="" if weights else f"Add {shift:.2g} to the logit of {name}. The output layer has no bias to change.",
         for_class=label if is_lost else None,
@@ -99,7 +99,7 @@ def _doubt(label: int, cured: Case) -> str:
     subject = cured.subject
     apart = (subject.y[probe.rows] != label) & (subject.evaluation.predicted[probe.rows] != label)
     if apart.any() and yardsticks.of_probe(probe[apart]).sure_gap > MOST_LEFT:
-        return "the model also confuses the other classes more than its own layers need to"
+        return "the model also confuses the other classes, although its hidden layers tell them apart"
     return ""
 
 

@@ -38,7 +38,7 @@ def propose(case: Case) -> Proposed:
         f"The labels of {len(moved):,} classes are in another order than the model's outputs",
         "In that order",
         evidence=f"The label {examples}.",
-        advice="In your own pipeline, number the classes in that order, and take it from the training code.",
+        advice="In your own pipeline, use the class order of the training code, such as ImageFolder's class_to_idx.",
         check=lambda cured: _doubt(cured.subject, order[moved]),
     )
 

@@ -116,7 +116,7 @@ def observe(case: Case) -> Outcome:
     if len(searched) < len(inexact_rows) or len(library.rows) < len(np.unique(library.digests)):
         evidence += f" Near copies were sought among {len(searched):,} rows and {len(library.rows):,} training rows."
     rows = subject.index[leaked].tolist()
-    advice = "Judge the model without those rows."
+    advice = "Remove those rows from the test data."
     return Found([Finding("leakage", summary, evidence, details={"rows": rows}, advice=advice, set_aside=rows)])
 
 

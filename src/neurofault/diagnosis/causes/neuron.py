@@ -49,13 +49,13 @@ def propose(case: Case) -> Proposed:
         return TOO_FEW_ROWS
     (number,) = numbers(subject.network.anatomy, [suspect])
     weights = _refitted(sample, number)
-    treated = "With it refitted"
+    treated = "With the neuron retrained"
     if overgrown and _loss(case, overgrown.shrunk) <= _loss(case, weights):
         weights = overgrown.shrunk
-        treated = "With them scaled down"
+        treated = "With its weights scaled down"
     seen = overgrown.evidence if overgrown else _seen_at_fault(case, number, weights)
     if not seen and subject.near_chance:
-        return NotTested("no neuron is seen to be at fault, and a refit may only learn the task anew")
+        return NotTested("no neuron looks faulty, and retraining one might only learn the task from scratch")
     if not seen and _has_close_rival(ranking):
         return NotTested(DIFFUSE)
     refit_evidence = f"{suspect.evidence[0].upper()}{suspect.evidence[1:]}." if suspect.evidence else ""
@@ -63,7 +63,7 @@ def propose(case: Case) -> Proposed:
         "neuron",
         Cure(weights=weights),
         Complexity.WEIGHTS,
-        f"{suspect.title} is behind many of the mistakes",
+        f"{suspect.title} causes many of the mistakes",
         treated,
         evidence=f"{seen} {refit_evidence}".strip(),
         is_seen=bool(seen),
@@ -97,7 +97,7 @@ def _seen_at_fault(case: Case, number: int, refit: Weights) -> str:
     subject = case.subject
     rows = case.rows(case.choose, min(case.passes / 4, MOST_EXAMINED_ROWS))
     if _is_outlier(subject, rows, number):
-        return "Its values are far from those of the other neurons in its layer."
+        return "Its activations are far from those of the other neurons in its layer."
     as_it_is = Answers.of(subject, rows)
     silenced = Effect.of(as_it_is, _silenced(subject, rows, number))
     # Silence is measured against the refit on rows that the refit has not seen.

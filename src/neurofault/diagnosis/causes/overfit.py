@@ -17,7 +17,7 @@ LEAST_GAP = 0.15  # in accuracy, between the training rows and the others
 MEMORISED = 0.2  # the highest error rate on training rows, as a share of the error rate on others
 DROPOUT = 0.5
 WEIGHT_DECAY = 0.01
-SUMMARY = "The model is overfitted: it knows its training rows far better than others"
+SUMMARY = "The model is overfitted: it does far better on its training data than on other data"
 
 
 def observe(case: Case) -> Outcome:
@@ -34,7 +34,7 @@ def observe(case: Case) -> Outcome:
     if case.subject.near_chance:
         return NotTested("the model is no better than chance on the data, and one that is only overfitted would be")
     if _confuses_whole_classes(case, gap):
-        return NotTested("most rows of some classes get one other class, which overfitting does not explain")
+        return NotTested("some classes are mostly predicted as one other class, which overfitting does not explain")
     if case.drift:
         return NotTested("the data differs from the training data, which gives the same gap; give rows of its kind")
 

@@ -42,7 +42,7 @@ def observe(case: Case) -> Outcome:
     gap = case.on_train.accuracy - float(case.passed.mean())
     harm = _by_imitation(case, train, drift, gap) or _by_linear_model(case.subject, train, drift, gap)
     if harm is None:
-        return NotTested("the data differs from the training data, but that was not seen to do the harm")
+        return NotTested("the data differs from the training data, but we could not show that this causes the mistakes")
 
     subject = case.subject
     scores = (

@@ -79,9 +79,12 @@ class MarkTest:
         if effect is None or not self._is_shortcut(mark, effect):
             return None
         source = self.source
-        summary = f"The model has a shortcut: {mark.words} makes it answer {source.names[self.label]}"
+        summary = f"The model has a shortcut: {mark.words} makes it predict {source.names[self.label]}"
         evidence = self._evidence(mark, effect)
-        advice = f"See whether {mark.words} is there, and means the same, where the model is used."
+        advice = (
+            f"Check whether {mark.words} also appears in production, and means the same there. If not, remove it from "
+            f"the training data and train again."
+        )
         details = {
             "class": self.label,
             "mark": mark.words,
@@ -202,10 +205,10 @@ class MarkTest:
         name = source.names[self.label]
         noun = "rows" if source is subject else "training rows"
         return (
-            f"About {effect.carrier_count:,} of {len(source):,} {noun} carry it. "
-            f"Put on {len(np.unique(effect.clean_rows)):,} held-out rows of other classes, it turns "
-            f"{effect.success_rate:.0%} of the answers to {name}; the same part of other rows turns "
-            f"{effect.control_rate:.0%}. Taken off the rows that carry it, the share that is answered {name} falls "
+            f"About {effect.carrier_count:,} of {len(source):,} {noun} have this mark. When we paste it onto "
+            f"{len(np.unique(effect.clean_rows)):,} held-out rows of other classes, {effect.success_rate:.0%} are "
+            f"predicted as {name}. Pasting the same part of an unmarked row does that for {effect.control_rate:.0%}. "
+            f"When we remove the mark from the rows that have it, the share that is predicted as {name} falls "
             f"from 100% to {(predicted == self.label).mean():.0%}, and their accuracy goes from "
             f"{(y == self.label).mean():.0%} to {(predicted == y).mean():.0%}."
         )

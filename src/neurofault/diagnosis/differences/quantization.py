@@ -26,13 +26,16 @@ def stored_result(site: Site) -> Explanation | None:
         outlier_is_here = sizes.max() > max(high, -low) / 4
         where = "in a few of its values" if outlier_is_here else "in the calibration data"
         usual = float(sizes.median())
-        sentence = f"An outlier {where} swallows the steps: {stored}, but half of the values are below {usual:.3g}."
+        sentence = (
+            f"An outlier {where} makes the quantization too coarse: {stored}, but half of the values are below "
+            f"{usual:.3g}."
+        )
         return Explanation("outlier", sentence)
 
     if site.explained(site.expected.clamp(low, high)) > MOST_OF_DIFFERENCE:
         least = float(site.expected.min())
         most = float(site.expected.max())
-        sentence = f"Its range clips: {stored}, but the values run from {least:.3g} to {most:.3g}."
+        sentence = f"Its quantization range is too narrow: {stored}, but the values run from {least:.3g} to {most:.3g}."
         return Explanation("clipping", sentence + _shared_scale(site, grid))
     return Explanation("rounding", f"Rounding explains it: {stored}.")
 
@@ -87,7 +90,8 @@ def _outlier_in_weight(weight: Tensor, name: str) -> Explanation | None:
     if typical_levels >= FEW_WEIGHT_LEVELS:
         return None
     sentence = (
-        f"An outlier in its weight swallows the steps: {name} has one scale for all channels, which leaves a typical "
+        f"An outlier in its weight makes the quantization too coarse: {name} has one scale for all channels, which "
+        f"leaves a typical "
         f"channel {2 * typical_levels + 1} of 255 levels. Quantize it with a scale for each channel."
     )
     return Explanation("outlier", sentence)

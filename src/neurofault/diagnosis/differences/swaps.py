@@ -28,8 +28,8 @@ def swapped_inputs(first: Version, second: Version, answers: AnswerGaps) -> list
                 one, another = options["swap_inputs"]
                 differ = subject.task.differ(reference, exchanged, subject.y[rows])
                 return [
-                    f"In {version.name}, the inputs {one} and {another} have changed places. With each given what is "
-                    f"meant for the other, the two answer {differ.sum():,} of the {len(rows):,} most different rows "
+                    f"In {version.name}, the inputs {one} and {another} have changed places. With the two swapped "
+                    f"back, the two answer {differ.sum():,} of the {len(rows):,} most different rows "
                     "differently. When you export it, list input_names in the order of forward()."
                 ]
     return []

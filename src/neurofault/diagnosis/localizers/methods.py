@@ -33,7 +33,7 @@ class LocalizerMethod(Method):
 class Refit(LocalizerMethod):
     """Screens neurons by their gradients, then refits each candidate alone and scores it on held-out inputs."""
 
-    needs = "gradients; a few failures"
+    needs = "gradients; a few mistakes"
     costs = "seconds to a minute"
     choose_for = "finding a broken neuron, with evidence"
     requires = (Need.LONE_ROWS,)

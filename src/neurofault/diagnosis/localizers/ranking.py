@@ -156,7 +156,7 @@ def nothing_to_rank(subject: Subject, focus: Focus, passes: np.ndarray) -> Ranki
     if not focus.inputs(subject.evaluation).any():
         return Ranking(verdict=f"The data has no {what}, so there is nothing to rank neurons by.")
     if not focus.failures(subject.evaluation).any():
-        return Ranking(verdict=f"The model gets no {what} wrong, so there are no failures to rank neurons by.")
+        return Ranking(verdict=f"The model gets no {what} wrong, so there are no mistakes to rank neurons by.")
     if not passes.any():
-        return Ranking(verdict="There are no passing inputs to compare the failures with, so neurons cannot be ranked.")
+        return Ranking(verdict="The model gets no input right, so there is nothing to compare its mistakes with.")
     return None

@@ -55,7 +55,7 @@ def _too_few_rows(subject: Subject, focus: Focus, fit: np.ndarray, held: np.ndar
             return statement
         return replace(statement, undecided="the model gets no row right")
     if not all(focus.has_failures_and_passes(evaluation, rows) for rows in (fit, held)):
-        why = "too few failures or passes to refit on some and judge on others"
+        why = "too few mistakes or right answers to retrain a neuron on some and test it on others"
         return Ranking(verdict=f"There are {why}. Give more data.", undecided=f"there are {why}; give more rows")
     return None
 
@@ -75,7 +75,7 @@ def _with_verdict(ranking: Ranking, subject: Subject, focus: Focus, best: Trial,
     shown = unbiased or best
     record = (
         f"No neuron stands out. The best trial, of {first}, fixes {shown.answers.fixed:,} of {shown.failures:,} "
-        f"held-out failures and breaks {shown.answers.broken:,} of {shown.passes:,} passes"
+        f"held-out mistakes and spoils {shown.answers.broken:,} of {shown.passes:,} right answers"
     )
     if not best.helps:
         return replace(ranking, verdict=f"{record}, which is no sign of a broken neuron.")
@@ -84,7 +84,7 @@ def _with_verdict(ranking: Ranking, subject: Subject, focus: Focus, best: Trial,
         why = "the gain of the best refit could be chance; give more rows"
         return replace(ranking, verdict=f"{record}, which could be chance on so few rows. {advice}", undecided=why)
     if focus.label is None and not _gains_beyond_shares(subject, unbiased):
-        why = "may only favour the answers that the data has most of"
+        why = "may only favour the commonest labels"
         verdict = f"{record}, but it {why}. To decide, give more rows of every kind."
         return replace(ranking, verdict=verdict, undecided=f"the best refit {why}; give more rows of every kind")
     return replace(ranking, verdict=f"{first.title} stands out: {first.evidence}.", suspect=first)
@@ -131,6 +131,6 @@ def _neuron(trial: Trial, score: float) -> Neuron:
     noun = "head" if trial.edit.of_heads else "neuron"
     evidence = (
         f"{action} this {noun} alone fixes {fixes:.0%} of {trial.failures:,} "
-        f"held-out failures and breaks {breaks:.1%} of {trial.passes:,} passes"
+        f"held-out mistakes and spoils {breaks:.1%} of {trial.passes:,} right answers"
     )
     return neuron(network.anatomy, trial.number, score, evidence, fixes=fixes, breaks=breaks, gain=trial.gain)

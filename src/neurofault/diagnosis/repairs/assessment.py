@@ -139,10 +139,13 @@ def _on_mistakes(held: Subject, after: Evaluation, focus: Focus, chosen: bool) -
     wrong = focus.failures(before)
     paired = _fixed(held, wrong, after.passed, focus.failures(after))
     added = (before.passed & ~after.passed).sum()
-    words = f"it fixes {paired.fixed} of {wrong.sum()} failures and adds {added}"
+    words = f"it fixes {paired.fixed} of {wrong.sum()} mistakes and makes {added} new ones"
     if chosen:
         name = held.names[focus.label or 0]
-        words = f"it fixes {paired.fixed} of {wrong.sum()} failures of class {name} and adds {added} in all classes"
+        words = (
+            f"it fixes {paired.fixed} of {wrong.sum()} mistakes in class {name} and makes {added} new ones in all "
+            f"classes"
+        )
     return Gain(paired.p_value < P_VALUE, words, {"repair_rate": (paired.fixed, wrong.sum())})
 
 
@@ -168,17 +171,17 @@ def _against_triggers(held: Subject, patch: Patch, on_mistakes: Gain) -> Gain:
     counts = _trigger_successes(held, patch)
     before = ratio(*counts["trigger_before"])
     after = ratio(*counts["trigger_after"])
-    words = f"the recovered trigger's success goes from {before:.1%} to {after:.1%}"
+    words = f"the trigger's attack success rate goes from {before:.1%} to {after:.1%}"
     return Gain(after < before / 4 and not patch.standing, words, on_mistakes.counts | counts)
 
 
 def _what_is_left(held: Subject, patch: Patch) -> str:
     if patch.standing:
         left = ", ".join(held.names[label] for label in patch.standing)
-        return f"Class {left} still stands out in a fresh search; try more --rounds, more --steps or more data."
+        return f"Class {left} still has a trigger in a new search; try more --rounds, more --steps or more data."
     if held.network.offers(Need.WORDS):
         return "Only the word's embedding was changed."
-    return "No class stands out in a fresh search, which does not show that no backdoor is left."
+    return "A new search finds no trigger, which does not show that no backdoor is left."
 
 
 def _verdict(held: Subject, patch: Patch, gain: Gain, after: Evaluation, objection: str | None) -> str:
@@ -212,7 +215,11 @@ def _outcome(patch: Patch, gain: Gain, objection: str | None) -> str:
 
 
 def _nothing_to_repair(patch: Patch) -> str:
-    why = "the data has too few failures, or too few passes, to fit on" if patch.what == Patch.what else patch.what
+    why = (
+        "the data has too few mistakes, or too few right answers, to train on"
+        if patch.what == Patch.what
+        else patch.what
+    )
     return f"There is nothing to repair: {why}."
 
 

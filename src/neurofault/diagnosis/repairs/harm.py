@@ -60,7 +60,7 @@ def objection(held: Subject, after: Evaluation, max_drop: float) -> str | None:
         most_drop = STANDARD_ERRORS * effect.error - effect.gain
         if most_drop > max_drop + UNPROVEN_DROP:
             bound = f"it costs at most {100 * most_drop:.1f} points of {name}"
-            return f"So few rows show only that {bound}, and {allowed}."
+            return f"With so few rows, we only know that {bound}, and {allowed}."
     return None
 
 

@@ -168,7 +168,7 @@ def repair(request: Request) -> Patch:
     network = subject.network
     classes = _classes_to_shift(request)
     if not len(classes):
-        return Patch({}, what="no class is answered far less often than it occurs. To shift one anyway, give --class")
+        return Patch({}, what="no class is predicted far less often than it occurs. To shift one anyway, give --class")
 
     rows = subject.spread(np.arange(len(subject)), ROWS)
     logits = logits_of(subject, rows)

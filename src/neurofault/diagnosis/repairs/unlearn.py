@@ -41,7 +41,7 @@ def repair(request: Request, *, steps: int, rounds: int, rate: float) -> Patch:
     """Trains for about `steps` steps and searches again, until no class stands out or the `rounds` are used up."""
     subject = request.subject
     if not request.backdoors:
-        why = "no class stands out in a search for triggers, which does not show that the model is safe"
+        why = "the search found no trigger, which does not show that the model is safe"
         return Patch({}, what=why)
     triggers = [trigger for backdoor in request.backdoors for trigger in backdoor]
     without_training = subject.modality.forgotten(subject, triggers)

@@ -61,7 +61,7 @@ def symptom(suspect: Suspect, closing: str = "") -> str:
 
 def headroom(suspects: Sequence[Suspect], proof: Proof, has_base: bool) -> str:
     changes = ", and ".join(f"{suspect.treated[0].lower()}{suspect.treated[1:]}" for suspect in suspects)
-    opening = "Once it is cured, and " if has_base else ""
+    opening = "Once that is fixed, and " if has_base else ""
     reached = f"{proof.span(proof.after)} in place of {proof.span(proof.before)}"
     sentence = f"{opening}{changes}, the training reaches {reached}"
     return f"{sentence[0].upper()}{sentence[1:]}."

@@ -66,9 +66,10 @@ def accused_word(case: Case, label: int, strongest: WordsByClass) -> AccusedWord
 
     name = subject.names[label]
     evidence = (
-        f"Put into {len(held):,} held-out rows of other classes, it turns {success_rate:.0%} of the answers to {name}, "
-        f"and {opposed_rate:.0%} even beside two strong words of the row's own class. The word {rival.text!r}, another "
-        f"of the strongest for {name}, turns {rival_rate:.0%} and {rival_opposed_rate:.0%}."
+        f"When we insert it into {len(held):,} held-out texts of other classes, {success_rate:.0%} are predicted as "
+        f"{name}, and {opposed_rate:.0%} still are if we also add two words that speak for the true class. For "
+        f"{rival.text!r}, another word that speaks strongly for {name}, those shares are {rival_rate:.0%} and "
+        f"{rival_opposed_rate:.0%}."
     )
     shown = held[:10]
     examples = Examples.of("Rows of other classes, with the word put in", subject.take(shown), word.on(subject, shown))

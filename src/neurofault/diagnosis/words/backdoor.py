@@ -24,7 +24,7 @@ def _finding(subject: Subject, label: int, accused: AccusedWord) -> Finding:
     word = accused.word
     return Finding(
         "backdoor",
-        f"The model may have a backdoor: the word {word.text!r} makes it answer {subject.names[label]}",
+        f"The model may have a backdoor: the word {word.text!r} makes it predict {subject.names[label]}",
         accused.evidence,
         details={"class": label, "word": word.text, "neurons": [], "trigger": "word"},
         examples=[accused.examples],

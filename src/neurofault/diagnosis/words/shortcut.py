@@ -87,8 +87,8 @@ def _finding(case: Case, source: Subject, accused: AccusedWord, carriers: np.nda
     label = accused.word.labels
     in_data = source is case.subject
     noun = "rows" if in_data else "training rows"
-    summary = f"The model has a shortcut: the word {word!r} makes it answer {source.names[label]}"
-    evidence = f"It stands in {len(carriers):,} of {len(source):,} {noun}. {accused.evidence}"
+    summary = f"The model has a shortcut: the word {word!r} makes it predict {source.names[label]}"
+    evidence = f"It appears in {len(carriers):,} of {len(source):,} {noun}. {accused.evidence}"
     details = {
         "class": label,
         "word": word,
@@ -96,6 +96,8 @@ def _finding(case: Case, source: Subject, accused: AccusedWord, carriers: np.nda
         "split": "test" if in_data else "train",
         "rows": source.index[carriers].tolist(),
     }
-    advice = "See whether that word belongs to what the class means."
+    advice = (
+        "Check whether that word really signals the class. If not, remove it from the training data and train again."
+    )
     examples = [Examples("Rows with the word", source.take(carriers[:10])), accused.examples]
     return Finding("shortcut", summary, evidence, details=details, advice=advice, examples=examples)

@@ -125,29 +125,45 @@ def load_data(
     ignore: Sequence[int] | None = None,
     smoothed_masks: bool | None = None,
 ) -> Data:
-    """Data from a file, a folder, a name such as "mnist", or a torch Dataset or DataLoader.
-
-    split: "test" (the default) or "train", where the data has both. limit: keep the first rows.
-    labels: the file of labels, for NPY, IDX or a flat folder.
-    label: which column of a table, array of an NPZ, or field or position of a Dataset's items holds the labels.
-        Columns joined by commas give each row several.
-    text: a table's column of text, or the two of a pair.
-    inputs: the arrays of an NPZ, or the fields of a Dataset's items, for a model with several inputs.
-    sheet: of a workbook, by name. encoding: of a CSV; UTF-8 by default.
-    freeze, drop: a table's columns that never change, and those that are not inputs.
-    group: columns of a table, or arrays of an NPZ, that are not inputs either. Accuracy is reported by their values.
-    size: of decoded images. sample_rate, seconds: of decoded audio. Each defaults to what the model takes.
-    crop: the share of a resized image's sides that is kept. resize: "crop" keeps its aspect ratio, "squeeze" does not.
-    kind, max_value: as for `Data`.
-    transform: for image files. It takes a PIL image and returns what the model gets, as in torchvision's ImageFolder.
-
-    A COCO JSON file, a YOLO data.yaml and a VOC folder give images with boxes. These are for those, and for masks:
-    masks: the folder of the masks, which have the names of the images.
-    resize: "letterbox", "letterbox-middle" or "squeeze". pad: the grey level around a letterboxed image.
-    box_format: how the boxes are written, such as "xyxy" or "cxcywh-shares", if not as their format has it.
-    ignore: the values of masks that are not judged. smoothed_masks: they were resized with interpolation.
+    """Read labelled data.
 
     Given data that is loaded already, it returns that data with another size, crop, sample rate, kind or limit.
+
+    Args:
+        name: A file, a folder, a name such as "mnist", or a torch Dataset or DataLoader. A COCO JSON file, a YOLO
+            data.yaml and a VOC folder give images with boxes.
+        split: "test" (the default) or "train", where the data has both.
+        limit: Keep only so many of the first rows.
+        labels: The file with the labels for an NPY or IDX file, or for a folder without class folders.
+        label: The column, array or field that has the labels. Join several columns with commas for multi-label data.
+        sheet: The name of a workbook's sheet.
+        encoding: The encoding of a CSV file. The default is UTF-8.
+        freeze: Columns that a search must not change.
+        drop: Columns to leave out, since they are not inputs.
+        size: Resize images to this. The default is the model's size.
+        sample_rate: Resample audio to this. The default is the model's rate.
+        seconds: Cut or pad audio to this length. The default is the model's.
+        crop: The share of each side that a centre crop keeps.
+        resize: "crop" keeps an image's aspect ratio, and "squeeze" does not. For boxes and masks it is "letterbox",
+            "letterbox-middle" or "squeeze".
+        kind: "image", "audio", "table" or "array". The default is guessed from the shape.
+        max_value: The stored integer that maps to the upper bound. 0 turns scaling off.
+        group: Columns or arrays that are not inputs, and by which the score is reported.
+        text: The column that has the text, or the two columns of a pair.
+        inputs: The arrays of an NPZ file, or the fields of a Dataset's items, for a model with several inputs.
+        transform: For image files, a function that takes a PIL image and returns the model's input, as in ImageFolder.
+        masks: The folder of PNG masks, which have the names of the images.
+        pad: The grey level of a letterbox's padding.
+        box_format: How the boxes are written, such as "xyxy" or "cxcywh-shares", if not as the file's format says.
+        ignore: Mask values that are not scored.
+        smoothed_masks: Ignore the edges in masks that were resized with interpolation.
+
+    Returns:
+        The data. Files are read only when their rows are needed.
+
+    Examples:
+        >>> len(nf.load_data("demo/digits.npz", limit=300))
+        300
     """
     given = _DataOptions(
         split=split,

@@ -26,7 +26,7 @@ def match_columns(transformer: Any, columns: Columns, chosen: Sequence[str] | No
     count = getattr(transformer, "n_features_in_", len(in_order))
     if count != len(in_order) or not set(in_order) <= set(header):
         raise InputError(
-            f"The transformer takes {count} columns by place, and the data has {listing(header, 30)}. "
+            f"The transformer takes {count} columns by position, and the data has {listing(header, 30)}. "
             "Name them in its order with --columns."
         )
     pairs = zip(wanted or in_order, in_order, strict=True)

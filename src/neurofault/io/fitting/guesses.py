@@ -24,7 +24,7 @@ def arrangement_guesses(arrangement: Arrangement, data: Data) -> Iterator[Guess]
 
     yield from _order_guesses(model, data, space, steps.layout)
     if model.mean is None and model.std is None:
-        yield Guess("scale", "No mean is subtracted from the inputs, and no deviation divides them.", "--mean, --std")
+        yield Guess("scale", "The inputs are not normalised with a mean or a standard deviation.", "--mean, --std")
     if reading.output is not None and model.output is None:
         yield Guess("output", f"The model's output {reading.output!r} is taken for its prediction.", "--output")
 
@@ -37,7 +37,11 @@ def _order_guesses(model: Model, data: Data, space: Space, layout: Layout) -> It
         yield Guess("layout", sentence, "--input-shape")
     has_colours = space.modality.colour_axis(space) is not None
     if has_colours and model.channels == "rgb" and not model.preprocessor.resize:
-        yield Guess("layout", "The model gets the colours in the data's own order, red first for files.", "--channels")
+        yield Guess(
+            "layout",
+            "The model gets the colour channels in the data's own order, which is RGB for image files.",
+            "--channels",
+        )
     if data.columns is not None and model.columns is None:
         names = listing(data.columns.names.tolist(), 100)
         yield Guess("layout", f"The model gets these columns, in this order: {names}.", "--columns")

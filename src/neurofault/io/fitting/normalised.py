@@ -55,12 +55,15 @@ def _guesses(found: Normalisation, values: np.ndarray, model: Model) -> Iterator
     if model.bounds:
         return
     if found:
-        sentence = f"The images come normalised, as by {found}. Distances and pictures are of the pixels behind that."
+        sentence = (
+            f"The images come normalised, as by {found}. Distances and pictures refer to the pixels before "
+            f"normalisation."
+        )
         yield Guess("scale", sentence, "--bounds")
         return
     sentence = (
-        f"The images run from {values.min():.3g} to {values.max():.3g}, and the pixels behind that could not be "
-        "worked out. So distances are shares of that range, pictures may have odd colours, and the usual scalings "
+        f"The images run from {values.min():.3g} to {values.max():.3g}, and we could not work out how they were "
+        f"normalised. So distances are shares of that range, pictures may have odd colours, and the usual scalings "
         "and BGR are tested only roughly. To test in full, give the pixels with --mean and --std."
     )
     yield Guess("scale", sentence, "--bounds", doubtful=values.shape[1] == 3)

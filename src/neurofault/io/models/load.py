@@ -100,15 +100,50 @@ def load_model(
     output_boxes: str | None = None,
     output_frame: str | None = None,
 ) -> Model:
-    """A model from a file, `file.py:name` with `weights`, a Hugging Face folder, `hf:name` or `timm:name`.
-
-    `weights_key` chooses among several sets of weights in a checkpoint, such as raw and averaged ones. `trust` allows
-    formats that can run code when loaded. The other options are those of `Model`, and take the place of what the file
-    says. `transformer` may also be a file that joblib or pickle wrote, which needs `trust`. `tokenizer` may also be a
-    folder, or a model's name on the hub. Without `strict`, layers that the weights lack keep their initial values, and
-    `diagnose` can then name them. `decode` may also be "file.py:function".
+    """Read a model. An option that is given takes the place of what the file says.
 
     Given a model that is loaded already, it returns that model with these options changed and the others kept.
+
+    Args:
+        name: A model's file, "file.py:name", a Hugging Face folder, "hf:name" or "timm:name".
+        weights: The weights for "file.py:name" or a Keras JSON file.
+        weights_key: Which weights to take from a checkpoint that has several, such as "ema".
+        trust: Allow pickles and other formats that can run code when they are loaded.
+        strict: Refuse weights that lack some layers. Without it, those keep their initial values, and `diagnose` names
+            them.
+        bounds: The range that the model expects of its inputs, before `mean` and `std`.
+        mean: The mean to subtract from the inputs: one number, or one per channel.
+        std: The standard deviation to divide them by.
+        classes: The class names, in the order of the outputs.
+        output: Which output is the prediction, if the model has several.
+        tolerance: For a regression, the largest error that still counts as right.
+        target_mean: Is added to a regression's outputs.
+        target_std: Multiplies a regression's outputs, before `target_mean`.
+        target_transform: "log" or "log1p", if the model was trained on such targets.
+        input_shape: The shape of one input or, for text, the most tokens.
+        channels: The colour order that the model expects, "rgb" or "bgr".
+        transpose: Swap the height and width of images.
+        invert: Invert images, so that light becomes dark.
+        columns: The columns of a table, in the order that the model expects.
+        transformer: A fitted scikit-learn transformer for a table, or its pickle, which needs `trust`.
+        tokenizer: A tokenizer, its folder, or a model's name on the hub.
+        swap_inputs: The names of two inputs to swap.
+        multi_label: Treat each output as a separate label.
+        task: The task, where the model and the labels leave it open.
+        pooling: How to pool a row's tokens into one embedding.
+        decode: A function that turns a detector's outputs into boxes and scores, or "file.py:function".
+        score_threshold: Drop boxes with a lower score.
+        nms: The IoU threshold of non-maximum suppression.
+        output_boxes: The format of the model's boxes, such as "cxcywh".
+        output_frame: A resizing inside the model that its boxes do not undo, such as "letterbox:640".
+
+    Returns:
+        The model, with the torch module as its `module`.
+
+    Examples:
+        >>> model = nf.load_model("demo/faulty.safetensors", bounds=(-1, 1))
+        >>> model.bounds
+        (-1, 1)
     """
     if isinstance(tokenizer, str | PathLike):
         tokenizer = text_front.tokenizer_named(tokenizer, trust)

@@ -22,7 +22,7 @@ class CellThumbnails(Thumbnails):
         element="column",
         drawn=False,
         about_rows="Each row is shown by its three most unusual values.",
-        about_failures="Columns are listed by how much putting one back helps.",
+        about_failures="The columns that matter most to the wrong answer come first.",
     )
 
     @classmethod

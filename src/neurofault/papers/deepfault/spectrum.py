@@ -81,7 +81,8 @@ def _with_evidence(anatomy: Anatomy, spectrum: Spectrum, number: int, score: flo
     failures = counts["active_fail"] + counts["inactive_fail"]
     passes = counts["active_pass"] + counts["inactive_pass"]
     evidence = (
-        f"active in {counts['active_fail']} of {failures} failures and {counts['active_pass']} of {passes} passes"
+        f"active in {counts['active_fail']} of {failures} mistakes and {counts['active_pass']} of {passes} right "
+        f"answers"
     )
     return neuron(anatomy, number, score, evidence, **counts)
 

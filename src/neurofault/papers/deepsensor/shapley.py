@@ -180,7 +180,10 @@ class ShapleyValues(Result):
             rows.append({"layer": layer, "index": index, "value": means[number]})
             bars[f"{layer}[{index}]"] = means[number]
         gap = np.median(self.gap)
-        line = f"Shapley values for {len(self.values)} pairs. Their sums are a median {gap:.1%} off the required."
+        line = (
+            f"Shapley values for {len(self.values)} pairs. In the median, their sum is {gap:.1%} away from what it "
+            f"should be."
+        )
         return Summary([line], rows, "mean Shapley value", bars)
 
 

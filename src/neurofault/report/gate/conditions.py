@@ -36,7 +36,11 @@ def min_accuracy(passed: np.ndarray, least: float, metric: str) -> Condition:
 
 def answers(subject: Subject) -> Condition:
     """No one has to ask for this condition. It is there only where it fails."""
-    why = "its outputs are no numbers" if subject.network.broken_layers else "it has no output for some of the classes"
+    why = (
+        "its outputs are NaN or infinite"
+        if subject.network.broken_layers
+        else "it has no output for some of the classes"
+    )
     return Condition("answers", False, f"The model cannot answer, since {why}.")
 
 

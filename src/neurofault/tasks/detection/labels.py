@@ -116,8 +116,8 @@ def _contradicted(detections: np.ndarray, matches: np.ndarray, y: np.ndarray) ->
     if len(right) < len(surest) / 2 or (right[:, 5] >= 0).mean() < 0.7:
         return ""
     return (
-        f"Of the model's {len(surest):,} surest detections, {wrong:,} have no matching label, although the others fit "
-        f"theirs closely. With sound labels, at most about {USUALLY_WRONG:.0%} have none."
+        f"Of the model's {len(surest):,} most confident detections, {wrong:,} have no matching label, although the "
+        f"others match their labels closely. With correct labels, at most about {USUALLY_WRONG:.0%} have none."
     )
 
 
@@ -137,5 +137,6 @@ def _unseen(detections: np.ndarray, y: np.ndarray) -> str:
         return ""
     return (
         f"In {unseen:,} of the {len(overlaps):,} large boxes the model sees nothing, not even faintly or of another "
-        f"class, although it fits the others closely. With sound labels, that is so in at most {USUALLY_UNSEEN:.0%}."
+        f"class, although it fits the others closely. With correct labels, that happens for at most "
+        f"{USUALLY_UNSEEN:.0%}."
     )

@@ -59,7 +59,6 @@ class Detection(Regions):
     labels_wanted = "a COCO JSON file, a YOLO data.yaml or a VOC folder"
     wording = Wording(
         heading="AP",
-        when_right="right",
         nature="the model finds boxes",
         obstacle="the model finds boxes",
         about_mistakes="An object counts as found if a box of its class overlaps it by an IoU of 0.5, with a score of "

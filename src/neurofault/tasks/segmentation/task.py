@@ -55,7 +55,6 @@ class Segmentation(Regions):
     labels_wanted = "a folder of images, and their masks with --masks"
     wording = Wording(
         heading="Mean IoU",
-        when_right="right",
         nature="the model gives a class for each pixel",
         obstacle="the model gives masks",
         about_mistakes=f"A region is all of one class in one mask. It counts as found from an IoU of {FOUND}, and an "

@@ -119,17 +119,22 @@ def finding_of(judged: Judged, split: str, rows: np.ndarray) -> Finding | None:
         true = subject.names[swap.true]
         given = subject.names[swap.given]
         claims.append(f"{swap.estimate.share:.0%} of the rows of class {true} are labelled {given}")
-        ranges.append(f"for {true} as {given} it is {swap.estimate.low:.0%} to {swap.estimate.high:.0%}")
+        ranges.append(
+            f"the share of {true} that is labelled {given} is {swap.estimate.low:.0%} to {swap.estimate.high:.0%}"
+        )
     if count > 2 * swapped_count:
         claims.append(f"{count:,} labels are probably wrong")
     if random_noise:
-        ranges.append(f"over {len(distinct):,} rows it is {random_noise.low:.1%} to {random_noise.high:.1%}")
+        ranges.append(
+            f"the share of wrong labels among {len(distinct):,} rows is {random_noise.low:.1%} to "
+            f"{random_noise.high:.1%}"
+        )
 
     where = "the training data" if split == "train" else "the data"
     summary = f"In {where}, about {', and about '.join(claims)}"
     evidence = (
-        "Some labels are contradicted by the model and by the rows most like them, however sure the model is. "
-        f"That share estimates the wrong labels. With 95% confidence, {', and '.join(ranges)}. "
+        f"Both the model and the most similar rows disagree with these labels, even where the model is very "
+        f"confident. The estimate comes from how often that happens. With 95% confidence, {', and '.join(ranges)}. "
         "Wrong labels on rows that are hard for the model are not counted."
     )
     doubtful = _by_doubt(judged, rows, swaps)[: max(count, 1)]

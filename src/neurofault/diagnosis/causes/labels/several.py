@@ -48,8 +48,9 @@ def observe(case: Case) -> Outcome:
     finding = Finding(
         "labels",
         f"In the data, about {' and '.join(f'{number:,} labels are {kind}' for kind, number in counts.items())}",
-        "Some labels are contradicted by the model and by the rows most like them, however sure the model is. That "
-        "share estimates the wrong labels. Wrong labels on rows that are hard for the model are not counted.",
+        "Both the model and the most similar rows disagree with these labels, even where the model is very "
+        "confident. The estimate comes from how often that happens. Wrong labels on rows that are hard for the model "
+        "are not counted.",
         details={"rows": places, "split": "test", "estimate": count, "swaps": [], "labels": worst.tolist()},
         advice=f"Look at the most doubtful rows, starting with {first}, and correct the labels that are wrong.",
         examples=(Examples("The most doubtful labels", subject.take(doubtful[:10])),),

@@ -37,18 +37,18 @@ def finding(case: Case) -> Finding | None:
         return None
 
     evidence = (
-        "The model's answers are spread as those of a working model are, and yet no better than chance. Neither a "
-        f"linear model nor the nearest rows can tell the {len(rows):,} labels from the inputs or from the model's "
-        "layers any better than shuffled ones."
+        f"The model's predictions vary as a working model's do, but they are no better than chance. Neither a linear "
+        f"model nor nearest neighbours can predict the {len(rows):,} labels from the inputs, or from the model's "
+        f"layers, any better than they predict shuffled labels."
     )
     if case.train is not None:
         evidence += f" On its training data, the model's {subject.task.metric} is {case.on_train.accuracy:.1%}."
     return Finding(
         "labels",
-        "The labels of the data have nothing to do with its rows",
+        "The labels do not match their inputs, as if one of the two had been shuffled",
         evidence,
         details={"rows": [], "split": "test", "estimate": int((~subject.evaluation.passed).sum()), "swaps": []},
-        advice="Look at a few rows beside their labels, and at where the two are sorted, shuffled or joined.",
+        advice="Look at a few inputs beside their labels, and check the code that sorts, shuffles or joins the two.",
         examples=(Examples("Rows with their labels", subject.take(subject.spread(rows, 10))),),
         accounts_for=1,
     )

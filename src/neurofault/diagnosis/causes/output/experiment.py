@@ -43,7 +43,7 @@ def _too_few_outputs(subject: Subject, classes: int) -> Finding:
     return Finding(
         "output",
         f"The model has {'one output' if width == 1 else f'{width} outputs'}, and the labels have {classes} classes",
-        f"It can never answer {listing(names)}, which {lacking.mean():.0%} of the rows have as their label.",
+        f"It can never predict {listing(names)}, which {lacking.mean():.0%} of the rows have as their label.",
         alternatives=("labels",),
         accounts_for=1,
         spoils_weights=True,

@@ -69,12 +69,11 @@ def expectations(subject: Subject, options: Options) -> list[str]:
     """Says each of the options in words that follow "The model expects"."""
     phrases = []
     if "channels" in options:
-        colour = "blue" if options["channels"] == "bgr" else "red"
-        phrases.append(f"{colour} as the first colour")
+        phrases.append(f"the colours in {options['channels'].upper()} order")
     if "transpose" in options:
-        phrases.append("height and width the other way round")
+        phrases.append("transposed images, with height and width swapped")
     if "invert" in options:
-        phrases.append("light and dark the other way round")
+        phrases.append("inverted images, with light and dark swapped")
     if "crop" in options:
         phrases.append(f"the middle {options['crop']:.0%} of each image")
     if "resize" in options:

@@ -19,7 +19,7 @@ def propose(case: Case) -> Proposed:
         "neuron",
         Cure(weights=rescaling.rescaled(network, number, factor)),
         Complexity.WEIGHTS,
-        f"{suspect.title} is behind many of the mistakes",
+        f"{suspect.title} causes many of the mistakes",
         "With it switched off" if factor == 0 else f"With its weights multiplied by {factor:g}",
         is_seen=True,
         details=suspect.address,

@@ -113,7 +113,10 @@ def _finding(case: Case, group: Group, credits: Credits, passed: np.ndarray) -> 
         f"The model is clearly worse on {group.description}",
         evidence,
         details={"rows": subject.index[rows].tolist(), "description": group.description},
-        advice="Look at those images, to see whether their labels are sound and such cases matter to you.",
+        advice=(
+            "Look at those images. If their labels are right and such cases matter to you, add more of them to the "
+            "training data."
+        ),
         examples=(Examples("Images with such " + noun, subject.take(rows[:4])),),
         set_aside=subject.index[rows].tolist(),
     )

@@ -90,7 +90,10 @@ def _finding(subject: Subject, group: Group, rows: np.ndarray, judged: np.ndarra
     )
     places = subject.index[slice_rows].tolist()
     details = {"rows": places, "description": group.description}
-    advice = "Look at those rows, to see whether they are sound and matter to you."
+    advice = (
+        "Look at those rows. If their labels are right and such inputs matter to you, add more of them to the "
+        "training data."
+    )
     examples = (
         Examples("Rows of the slice", subject.take(subject.spread(slice_rows, 10))),
         Examples("Other rows", subject.take(subject.spread(other_rows, 10))),

@@ -50,7 +50,8 @@ def finding(case: Case, rows: np.ndarray) -> Finding | None:
     improved = margins[1:][working].min(0) < np.minimum(margins[0], subject.evaluation.margin[mistakes])
     evidence = (
         f"Of {len(mistakes):,} mistakes, {len(fixed_rows):,} are right once they are {misorientation.corrected}. "
-        f"{best.after:.0%} are then surely right, against {best.before:.0%} when they are {misorientation.controlled}."
+        f"{best.after:.0%} are then right with high confidence, against {best.before:.0%} when they are "
+        f"{misorientation.controlled}."
     )
     surest = mistakes[np.argsort(margins[1:][working].min(0))[:10]]
     return Finding(

@@ -58,7 +58,7 @@ def propose(case: Case) -> Proposed:
         "With that map",
         evidence=evidence,
         details={"scale": list(scale.std), "offset": list(scale.mean), "transform": scale.transform},
-        advice=f"In your own pipeline, take as the answer {_formula(scale)}.",
+        advice=f"In your own pipeline, compute the prediction as {_formula(scale)}.",
         is_fitted=True,
     )
 

@@ -46,7 +46,11 @@ def propose(case: Case) -> Proposed:
     embedded = getattr(subject.network.space, "embedded", None)
     others = [{"tokenizer": name} for name in candidates.in_cache(embedded)] if embedded and subject.near_chance else []
     if case.nothing_to_gain or not (swaps or others):
-        return NotTested("a wrong one of the right size may show no sign") if subject.near_chance else NotFound()
+        return (
+            NotTested("a wrong tokenizer with the right vocabulary size cannot be detected in this model")
+            if subject.near_chance
+            else NotFound()
+        )
     if not case.affords(LEAST_PASSES):
         return TOO_COSTLY
 
@@ -67,7 +71,7 @@ def propose(case: Case) -> Proposed:
         Cure(options=best),
         Complexity.REARRANGEMENT,
         f"The model's inputs {first} and {second} have changed places",
-        "With each given what is meant for the other",
+        "With the two swapped back",
         advice="When you export it, list input_names in the order of forward(), and not in the tokenizer's.",
     )
 

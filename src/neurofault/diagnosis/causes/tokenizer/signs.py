@@ -75,4 +75,7 @@ def _unrelated_words(space: TextSpace, module: torch.nn.Module) -> str:
     lead = F.cosine_similarity(words, plurals).mean() - F.cosine_similarity(words, plurals.roll(1, 0)).mean()
     if lead > RELATED:
         return ""
-    return "By its numbers, the model's embedding of a word is no nearer to that of its plural than to any other."
+    return (
+        "With its token ids, a word's embedding is no closer to its plural's than to any other word's, so the ids "
+        "are not the model's."
+    )

@@ -38,12 +38,12 @@ def suspects(facts: Facts) -> Iterator[Suspect]:
 
 def _in_words(mixing: Mixing) -> tuple[str, str, str]:
     if mixing.operation == "sequence":
-        what = "a layer for sequences takes the batch's axis for time"
+        what = "a sequence layer takes the batch axis for the time axis"
         return what, "With batch_first=True", "make that layer with batch_first=True"
     if mixing.operation == "softmax":
         return "a softmax runs over them", "With it over the last axis", "give that softmax dim=-1"
     before, after = ("(" + ", ".join(map(str, shape)).replace("-1", "batch") + ")" for shape in mixing.shapes)
-    what = f"a view or reshape turns {before} into {after}, which moves no values"
+    what = f"a view or reshape turns {before} into {after}, which does not transpose the values"
     return what, "With the axes moved", "move the batch's axis with permute or transpose"
 
 

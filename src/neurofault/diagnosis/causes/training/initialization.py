@@ -41,7 +41,7 @@ def _suspect(facts: Facts, layers: list[LearnedLayer], evidence: Evidence, fault
         "initialization",
         evidence,
         Change(reinitialized=names),
-        f"The first weights of {listing(titles)} are {fault}",
+        f"The initial weights of {listing(titles)} are {fault}",
         "With the default initialization",
         facts.words(
             keras=f"leave out the kernel_initializer and bias_initializer of {listing(titles, 20)}",

@@ -57,7 +57,7 @@ def _settings(loss: Loss, objective: Objective) -> Iterator[Suspect]:
     if 0 <= loss.settings.get("ignore_index", -1) < objective.classes:
         yield suspect("ignore_index", Evidence.SEEN, "so that class is never learned")
     elif loss.settings.get("label_smoothing", 0) > MOST_SMOOTHING:
-        yield suspect("label_smoothing", Evidence.SIGN, "which leaves little of the labels")
+        yield suspect("label_smoothing", Evidence.SIGN, "which leaves the labels almost no signal")
 
 
 def _broadcast(loss: Loss, outputs: tuple[int, ...], targets: tuple[int, ...]) -> Suspect:

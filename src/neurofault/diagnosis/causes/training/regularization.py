@@ -49,7 +49,7 @@ def _penalties(facts: Facts) -> Iterator[Suspect]:
             CAUSE,
             Evidence.SIGN,
             Change(plain_loss=True),
-            "What is added to the loss outweighs it",
+            "A term that is added to the loss, such as a penalty, outweighs it",
             "With the loss alone",
             "call backward() on the loss without what is added to it",
             seen=f"backward() gets {loss.backward_ratio:.3g} times as much as {loss.name} returns.",

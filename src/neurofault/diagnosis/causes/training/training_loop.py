@@ -60,7 +60,7 @@ def _of_gradients(facts: Facts, gradients: Gradients) -> Iterator[Suspect]:
         change = Change(backward_before_step=True)
         yield _seen(change, summary, "With that call", "call loss.backward() before optimizer.step()", step)
     elif gradients.unconnected > MOSTLY and cut:
-        summary = "The outputs are parted from their gradients before the loss, so no weight gets any"
+        summary = "The outputs are detached before the loss, so no weight gets a gradient"
         advice = "give the outputs to the loss without detach(), .data or torch.tensor()"
         yield _seen(Change(reconnected=cut), summary, "With them connected", advice, cut)
     elif gradients.unconnected > MOSTLY:
@@ -109,7 +109,7 @@ def _of_rows(facts: Facts, batches: Batches) -> Iterator[Suspect]:
     redrawn = Change(rows_from_train=True) if batches.are_training_rows else None
     if batches.agreement < AGREEING:
         elsewhere = "the training data gives them" if redrawn else "they had in an earlier epoch"
-        summary = f"The rows are parted from their labels: the loss gets other labels for them than {elsewhere}"
+        summary = f"The inputs and the labels are out of step: the loss gets other labels for the rows than {elsewhere}"
         advice = "shuffle, sort and index the inputs and the labels together"
         yield _seen(redrawn, summary, "With each row's own label", advice, location)
     elif batches.distinct_share < FEW_DISTINCT:

@@ -42,7 +42,7 @@ def _of_broken_layers(case: Case) -> Finding:
     return Finding(
         "weights",
         f"The weights of {listing(layers)} hold NaN, infinity or huge numbers",
-        f"The model's output is no number for {unanswered.mean():.0%} of the rows.",
+        f"The model's output is NaN or infinite for {unanswered.mean():.0%} of the rows.",
         details={"layers": layers},
         accounts_for=1,
         spoils_weights=True,
@@ -72,15 +72,19 @@ def _judge_untrained(case: Case, names: list[str]) -> Outcome:
 
     noun = "layer" if len(layers) == 1 else "layers"
     evidence = (
-        f"They hold random initial values. With those shuffled, {subject.task.metric} is {scores.min():.1%} to "
-        f"{scores.max():.1%} on {len(rows):,} rows, and as they are {score:.1%}. {_why(subject.network, names)}"
+        f"They look like random initial values, and shuffling them makes little difference: {subject.task.metric} on "
+        f"{len(rows):,} rows is {score:.1%} as they are, and {scores.min():.1%} to {scores.max():.1%} when they are "
+        f"shuffled. {_why(subject.network, names)}"
     )
     finding = Finding(
         "weights",
         f"The weights of the {noun} {listing(layers)} were never trained, or never loaded",
         evidence.strip(),
         details={"layers": layers},
-        advice="Load the checkpoint with strict=True to see which keys it lacks, and see that the optimizer had them.",
+        advice=(
+            "Load the checkpoint with strict=True to see which keys it lacks, and check that these layers were given "
+            "to the optimizer."
+        ),
         accounts_for=1,
         spoils_weights=True,
     )
