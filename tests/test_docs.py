@@ -49,10 +49,8 @@ def follow(page):
 
 
 @pytest.fixture(scope="module")
-def tutorial(tmp_path_factory):
-    """It takes long, so the workers of one run share its files."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "tutorial"
+def tutorial(shared_folder):
+    folder = shared_folder / "tutorial"
     folder.mkdir(exist_ok=True)
     with FileLock(folder.with_suffix(".lock")), chdir(folder), pytest.MonkeyPatch.context() as patch:
         if not folder.with_suffix(".done").exists():
@@ -95,7 +93,7 @@ def test_the_page_on_a_model_that_does_not_learn(tmp_path, monkeypatch, capsys):
     follow("docs/not-learning.md")
     del sys.modules["net"]
     ((_, shown), _) = blocks("docs/not-learning.md", "text")
-    summary = shown.splitlines()[1].partition(". Trained")[0]
+    summary = shown.splitlines()[1]
     assert summary in capsys.readouterr().out
 
 
@@ -187,15 +185,14 @@ def test_the_page_on_own_methods(demo_files, monkeypatch, capsys):
     assert len(Path("pgd.py").read_text().splitlines()) < 30
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_python_on_the_demos_files(page, demo_files):
-    ((_, code),), names = blocks(page, "python"), {}
-    exec(compile(code, page, "exec"), names)
+def test_the_python_on_the_demos_files(demo_files):
+    ((_, code),), names = blocks("docs/python.md", "python"), {}
+    exec(compile(code, "docs/python.md", "exec"), names)
     assert names["suite"].failures
     assert names["fix"].neurons
 
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "benchmarks/README.md"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

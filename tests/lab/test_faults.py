@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -27,9 +30,12 @@ def test_a_fault_changes_the_neurons_that_it_names_and_costs_a_point(kind):
     assert fault.cost >= 0.01
 
 
-def test_the_demo_finds_its_faults_and_its_commands_reach_the_promised_score(tmp_path, monkeypatch, capsys):
+def test_the_demo_finds_its_faults_and_its_commands_reach_the_promised_score(
+    demo_folder, tmp_path, monkeypatch, capsys
+):
     monkeypatch.chdir(tmp_path)
-    result = tool.run("demo --out demo --json", capsys).json
+    shutil.copytree(demo_folder, "demo")
+    result = json.loads((demo_folder / "result.json").read_text())
     planted, repair = result["planted"], result["repair"]
     assert result["localize"]["suspect"] == {"layer": planted["layer"], "index": planted["index"]}
     assert repair["before"] - result["accuracy"] > 0.8 * (planted["accuracy"] - result["accuracy"])  # the neuron's

@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -21,13 +20,11 @@ def checked(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def runs(tmp_path_factory):
-    """Gives the run folder that a function of `pages` writes. The workers of one test run share them."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+def runs(shared_folder):
+    """Gives the run folder that a function of `pages` writes."""
 
     def run(make):
-        folder = shared / f"page-{make.__name__}"
+        folder = shared_folder / f"page-{make.__name__}"
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
                 folder.mkdir()
