@@ -10,7 +10,7 @@ import torch
 from blobs import blobs, trained
 from PIL import Image, ImageFilter
 from scipy.special import softmax
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_digits, load_iris
 from support import digits, fitted, small, unseen
 from torch import nn
 
@@ -275,3 +275,18 @@ def test_a_cause_imports_no_other(name):
     for file in [*folder.glob(f"{own.replace('.', '/')}.py"), *folder.glob(f"{own}/*.py")]:
         text = file.read_text(encoding="utf-8")
         assert not [other for other in others if f"causes.{other}" in text or f"causes import {other}" in text]
+
+
+def test_shifting_most_classes_does_not_hide_stale_batch_norm():
+    """Wrong statistics just before the output silence most classes, and shifting all their biases cures that too."""
+    x, y = load_digits(return_X_y=True)
+    order = np.random.default_rng(0).permutation(len(y))
+    x, y = np.float32(x[order] / 16), y[order]
+    module = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.BatchNorm1d(64), nn.Linear(64, 10))
+    fitted(module, torch.tensor(x[800:]), torch.tensor(y[800:])).eval()
+    module[2].running_mean += 6 * module[2].running_var.sqrt() * torch.randn(64)
+    module[3].bias.data[5] -= 30
+    assert len(module(torch.tensor(x[:800])).argmax(1).unique()) <= 5
+
+    findings = nf.diagnose(module, (x[:800], y[:800]), cause=["batch-norm", "class-bias"]).findings
+    assert [(one.cause, one.details.get("class")) for one in findings] == [("batch-norm", None), ("class-bias", 5)]

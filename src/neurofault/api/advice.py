@@ -16,7 +16,7 @@ from neurofault.search.record import SearchRecord
 # By the method of `repair`: what running it is for.
 REPAIR_PURPOSES = {
     "batch-norm": "Recompute the running statistics on your data, in a copy of the model.",
-    "rebalance": "Shift the class's bias in a copy of the model.",
+    "rebalance": "Shift the output layer's bias, in a copy of the model.",
     "revive": "Retrain the dead neurons' biases, in a copy of the model.",
     "unlearn": "Train a copy of the model to ignore the trigger, and measure the attack success rate that is left.",
     "neurons": "Retrain this neuron alone, in a copy of the model.",
@@ -52,7 +52,7 @@ def with_steps(subject: Subject, findings: Sequence[Finding], background: Backgr
     """
     feeding: Options = {}
     repairs: list[Command] = []
-    results = []
+    results: list[Finding] = []
     for place, finding in enumerate(findings, 1):
         feeding = {**feeding, **finding.cure.options}
         step = _step_after(subject, finding, background.train, len(repairs))
@@ -62,6 +62,8 @@ def with_steps(subject: Subject, findings: Sequence[Finding], background: Backgr
         if action.verb == "repair":
             action = replace(action, is_kept=place < len(findings))
             repairs.append(action)
+        if CAUSES[finding.cause].only_describes and any(earlier.effect for earlier in results):
+            finding = replace(finding, evidence=f"{finding.evidence} That is with the fixes above in place.")
         results.append(finding.for_result(replace(step, action=action)))
     return tuple(results)
 
@@ -112,7 +114,10 @@ def advise(
     if not subject.network.offers(Need.LONE_ROWS):
         return Advice(NOTHING_FOUND, step_of(subject, SEE_HOW_READ, "inspect"))
     if search is None:
-        return Advice(NOTHING_FOUND, step_of(subject, "Also search for small changes that break the model.", "check"))
+        return Advice(
+            NOTHING_FOUND,
+            step_of(subject, "To also search for small changes that break the model, run `check`.", "check"),
+        )
     if not len(search.rows):
         return Advice("There were no seeds to search from", step_of(subject, SEE_HOW_READ, "inspect"))
     if len(search.broken):

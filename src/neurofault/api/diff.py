@@ -275,8 +275,8 @@ def _about_search(suite: Suite, second: Version) -> str:
     if not suite.seeds:
         return "No input is right in both, so no changed inputs were searched for."
     return (
-        f"A search around {suite.seeds:,} inputs that both get right found {suite.failures:,} changed inputs that only "
-        f"{second.name} gets wrong."
+        f"We also made small changes to {suite.seeds:,} inputs that both get right, and found {suite.failures:,} that "
+        f"only {second.name} gets wrong."
     )
 
 

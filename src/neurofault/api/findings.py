@@ -53,6 +53,11 @@ class Findings(Result):
         """What to run next, as it is typed in a shell."""
         return self._advice.step.command
 
+    @property
+    def next_purpose(self) -> str:
+        """What that command is for."""
+        return self._advice.step.purpose
+
     def _fields(self) -> Json:
         return {
             "findings": [finding.to_dict() for finding in self.findings],

@@ -9,7 +9,7 @@ from neurofault.api.plan import affordable_rows
 from neurofault.api.run import DataLike, ModelLike, RunOptions, opened
 from neurofault.core import Data, Guess, Model, Need, Network, revised
 from neurofault.core.annotations import Classes, Saved
-from neurofault.core.errors import InputError, listing
+from neurofault.core.errors import InputError, counted, listing
 from neurofault.core.result import Json, Result, Summary
 from neurofault.io.fitting.configuration import REGRESSION, problem_type
 from neurofault.io.fitting.fit import fit
@@ -57,7 +57,7 @@ class Inspection(Result):
             )
         else:
             lines.append(f"Input: {self.input_shape}. Output: {self.output}.")
-            lines.append(f"{sum(neurons.values()):,} neurons in {len(self.layers)} hidden layers.")
+            lines.append(f"{sum(neurons.values()):,} neurons in {counted(len(self.layers), 'hidden layer')}.")
         if self.unassigned:
             lines.append(
                 f"Weights that belong to no layer, and are never blamed: {len(self.unassigned)} "

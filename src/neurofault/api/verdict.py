@@ -9,6 +9,7 @@ from neurofault.diagnosis.examination import Background, Examination
 from neurofault.diagnosis.experiments import MANY_ROWS
 from neurofault.diagnosis.training.sources import NO_FIT
 
+PLAINLY_GOOD = 0.9
 NOTED_MISCALIBRATION = 0.1  # between how sure a model is and how often it is right
 
 
@@ -25,6 +26,7 @@ def verdict(subject: Subject, examination: Examination, background: Background) 
     lines += _not_tested(subject, examination)
     if not examination.shortfall and not examination.findings:
         lines += _miscalibration(subject)
+        lines += _without_a_yardstick(subject, background)
     return lines + breakdown_lines(subject)
 
 
@@ -89,6 +91,12 @@ def _not_tested(subject: Subject, examination: Examination) -> list[str]:
             by_reason.setdefault(reason, []).append(name)
     clauses = [f"{', '.join(_in_words(names, examination))} ({reason})" for reason, names in by_reason.items()]
     return [f"Not tested: {'; '.join(clauses)}."] if clauses else []
+
+
+def _without_a_yardstick(subject: Subject, background: Background) -> list[str]:
+    if background.train is not None or background.expected is not None or subject.score >= PLAINLY_GOOD:
+        return []
+    return ["We cannot tell whether this score is as it should be. Give --expect with the one that you expect."]
 
 
 def _miscalibration(subject: Subject) -> list[str]:

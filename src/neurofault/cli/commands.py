@@ -1,5 +1,6 @@
 """Runs a parsed command: loads the inputs, calls its function, writes the files asked for, and prints."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -20,6 +21,16 @@ from neurofault.report.runs.inputs import files_of
 from neurofault.report.tables import neuron_name
 
 LISTED_FAILURES = 10
+REPAIR_FIGURES = {
+    "before": "score before",
+    "after": "score after",
+    "repair_rate": "targeted mistakes that are fixed",
+    "break_rate": "right answers that are spoiled",
+    "robust_before": "accuracy under attack, before",
+    "robust_after": "accuracy under attack, after",
+    "trigger_before": "the trigger's success, before",
+    "trigger_after": "the trigger's success, after",
+}
 
 
 def run(command: str, arguments: Arguments) -> int:
@@ -79,6 +90,8 @@ def show(result: Result, written: list[str], printed: Sequence[str] = ()) -> Non
 
     if isinstance(result, nf.Ranking):
         terminal.table([_neuron_row(row) for row in summary.rows])
+    elif isinstance(result, nf.Repair):
+        terminal.table([_repair_row(row) for row in summary.rows])
     elif isinstance(result, nf.Suite | nf.Replay):
         terminal.table(summary.rows, LISTED_FAILURES)
     elif not isinstance(result, nf.Check | nf.Diagnosis | nf.Diff):  # their sentences say it all
@@ -88,11 +101,17 @@ def show(result: Result, written: list[str], printed: Sequence[str] = ()) -> Non
 
     terminal.say(written)
     if isinstance(result, nf.Check | nf.Diagnosis) and not result.findings:
-        terminal.say([f"Next: {result.next_command}"])
+        terminal.say([result.next_purpose, f"Next: {result.next_command}"])
 
 
 def _neuron_row(row: Json) -> Json:
     return {"neuron": neuron_name(row), "score": row["score"], "evidence": row["evidence"]}
+
+
+def _repair_row(row: Json) -> Json:
+    interval = "" if math.isnan(row["share"]) else f"{row['from']:.1%} to {row['to']:.1%}"
+    share = "" if math.isnan(row["share"]) else f"{row['share']:.1%}"
+    return {"on held-out rows": REPAIR_FIGURES[row["held out"]], "value": share, "95% interval": interval}
 
 
 def _show_overlap(overlap: Json) -> None:

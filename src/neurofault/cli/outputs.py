@@ -102,7 +102,10 @@ class Outputs:
             lines = [f"Repaired model: {out}" if out else "No model was written: --out FILE saves it."]
             if out:
                 save_model(guarded(result.model, self.inputs), out, self.force)
-                lines.append(f"Keep {trained_on.path_for(out)} with it: it tells `check` which rows are not fresh.")
+                lines.append(
+                    f"Keep {trained_on.path_for(out)} with it. It lists the rows that the repair trained on, so that "
+                    "later commands leave them out."
+                )
         if export:
             suite = getattr(result, "generate", result)
             suite.export(export, force=self.force)

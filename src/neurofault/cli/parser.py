@@ -241,7 +241,7 @@ def build() -> Parser:
     flags.out(demo, about="write the run folder here (default: a new temporary folder)")
     flags.running(demo)
     for name, summary, own in (
-        ("inspect", "show how a model and its data are understood", None),
+        ("inspect", "show how a model and its data are read, and the model's score", None),
         ("check", "find the causes of mistakes, search for failures, apply the gate and write a report", _check),
         ("diagnose", "find why a model is worse than it should be, and how to fix it", _diagnose),
         ("diff", "find why an exported, quantized or ported version answers differently", _diff),

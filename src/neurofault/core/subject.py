@@ -184,8 +184,9 @@ class Subject:
         """What the user should know before trusting a result. A diagnosis has tried the advice, and leaves it out."""
         metric = self.task.metric
         doubts = []
-        if self._chance is not None:
-            found = f"{capitalised(metric)} is {self.score:.1%}, near chance ({self._chance:.1%})."
+        if self._chance is not None and not self.network.broken_layers:
+            relation = "near chance" if self.score >= self._chance / 2 else "which is worse than chance"
+            found = f"{capitalised(metric)} is {self.score:.1%}, {relation} ({self._chance:.1%})."
             advice = self.task.advice_near_chance(self) if with_advice else ""
             doubts.append(" ".join(filter(None, [found, advice, self.task.other_task(self)])))
         seen = self.trained_on.sum()

@@ -285,7 +285,7 @@ class Diagnoser:
         if self.training.proof:
             for finding in self._findings:
                 if finding.spoils_weights:
-                    self._make_symptom(finding.cause, "the training works without that change")
+                    self._make_symptom(finding.cause, "it is a result of the training bug, and goes away with that fix")
                 elif CAUSES[finding.cause].experiments.depends_on_cures:
                     self.outcomes[finding.cause] = SPOILT
         for name, outcome in self.training.outcomes.items():

@@ -61,6 +61,7 @@ class Proposal:
     for_class: int | None = None  # it is meant to bring this class back, and is judged by its recall
     mends_damage: bool = False  # the fault must harm the training rows too, and so the cure must help them
     may_favour_classes: bool = False  # it could gain by favouring the answers that the data has most of
+    covers_up: bool = False  # it fits so many numbers to the labels that it could hide a fault in an earlier layer
     needs_partner: bool = False  # it gains nothing until another cure is added
     showing_all: Cure | None = None  # if the cure cuts a part off each input, which may hide a mark: one without that
     # Given the model with all its cures, this says why the cure shows no cause although it helps, or else returns "".

@@ -22,6 +22,7 @@ from neurofault.diagnosis.experiments import Complexity, Proposal, Proposed, Tur
 ROUNDS = 5
 MOST_JUDGED_ROWS = 2500  # of one side
 PROMISING = 0.1  # the p-value under which a cure is taken into the set, or preferred to a simpler one
+COVERED_SHARE = 0.5
 BEYOND_DOUBT = 0.25  # no adjustment gains so much by making up for another fault
 
 
@@ -180,7 +181,8 @@ class CureSearch:
         def simple_and_good(proposal: Proposal) -> tuple[Complexity, float]:
             return proposal.complexity, -self.effect(current, proposal).loss_gain
 
-        best, *others = sorted(candidates, key=simple_and_good)
+        uncovered = [proposal for proposal in candidates if not self._covers_another(current, proposal, candidates)]
+        best, *others = sorted(uncovered, key=simple_and_good)
         for other in others:
             with_best = self.treated([*current.proposals, best])
             with_other = self.treated([*current.proposals, other])
@@ -191,6 +193,13 @@ class CureSearch:
             if wins:
                 best = other
         return best
+
+    def _covers_another(self, current: Treatment, proposal: Proposal, candidates: Sequence[Proposal]) -> bool:
+        """Whether a cure that reads no label wins much of what this one does. That one then comes first."""
+        if not proposal.covers_up:
+            return False
+        gains = [self.effect(current, other).gain for other in candidates if other.complexity is Complexity.STATISTICS]
+        return max(gains, default=-1) >= COVERED_SHARE * abs(self.effect(current, proposal).gain)
 
     def _is_clearly_better(self, treatment: Treatment, simpler: Treatment) -> bool:
         """Weights look too good on the rows that they were fitted to, so those are compared on other rows."""
@@ -221,7 +230,8 @@ class CureSearch:
 
     def _is_needed(self, proposal: Proposal, treatment: Treatment, without: Treatment) -> bool:
         """A cure of one class gains little on the whole, and it has just been shown to help that class."""
-        return proposal.for_class is not None or self._is_clearly_better(treatment, without)
+        is_covered = proposal.complexity is Complexity.STATISTICS and any(one.covers_up for one in without.proposals)
+        return proposal.for_class is not None or is_covered or self._is_clearly_better(treatment, without)
 
     def _refitted(self, proposals: Sequence[Proposal]) -> Treatment:
         """Puts the cures in their order. Weights are fitted again to what comes before them, and may then vanish."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from neurofault.core import Arrays, Data, Evaluation, Model, Need, Reading, Subject, Task, all_labels
 from neurofault.core.anatomy import Anatomy
-from neurofault.core.errors import InputError
+from neurofault.core.errors import InputError, counted
 from neurofault.core.evaluation import hardly_above
 from neurofault.core.objective import SQUARED_ERROR, Marks, Objective
 from neurofault.core.target_scale import TargetScale
@@ -35,9 +35,8 @@ class Regression(Task):
     offers = frozenset({Need.QUANTITIES, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="Within tolerance",
-        about_accuracy=" An answer counts as right if it is within the tolerance.",
         nature="--tolerance makes this a regression",
-        obstacle="the task has no classes",
+        obstacle="that test is not available for a regression",
         about_mistakes="An answer counts as wrong when it is more than {tolerance:.4g} from its target.",
         kinds_of_mistake="The largest errors",
         wrong_outcome="Error",
@@ -80,7 +79,7 @@ class Regression(Task):
         return Targets(y, ("within tolerance", "too high", "too low"))
 
     def describe(self, anatomy: Anatomy) -> str:
-        return f"regression of {self.width} values"
+        return f"regression of {counted(self.width, 'value')}"
 
     @property
     def count(self) -> int:
@@ -97,6 +96,11 @@ class Regression(Task):
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         return (out - y).square().mean(-1)
+
+    def summary(self, evaluation: Evaluation, y: np.ndarray) -> str:
+        error = np.abs(evaluation.answer - y).mean()
+        rule = f"An answer counts as right within {self.tolerance:,.6g} of its target"
+        return f"{super().summary(evaluation, y)} {rule}, and the mean absolute error is {error:,.6g}."
 
     def near_chance(self, evaluation: Evaluation, y: np.ndarray) -> float | None:
         """Chance gives every row the median target."""

@@ -52,7 +52,10 @@ def propose(case: Case) -> Proposed:
         Complexity.STATISTICS,
         f"The running statistics of {len(layers)} of {len(gaps)} batch norm layers do not fit the data",
         "With them recomputed",
-        evidence=f"They are off by up to {largest:.2g} standard deviations, in {listing(layers)}.{never}",
+        evidence=(
+            f"They are off by up to {largest:.2g} standard deviations, in the "
+            f"{'layer' if len(layers) == 1 else 'layers'} {listing(layers)}.{never}"
+        ),
         details={"layers": layers},
         mends_damage=True,
         may_favour_classes=not is_seen,

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from neurofault.core import Cure, Need, Paired, Subject, near_chance, shares
+from neurofault.core.errors import counted, listing
 from neurofault.diagnosis import yardsticks
 from neurofault.diagnosis.case import LEAST_PASSES, Case
 from neurofault.diagnosis.effect import LEAST_RECALL_GAIN
@@ -19,6 +20,7 @@ from neurofault.diagnosis.repairs import rebalance
 
 LEAST_HELD = 9  # rows of a class. With fewer, not even a shift that puts all of them right would pass the test.
 MOST_LEFT = 0.01  # of the rows of other classes, that a probe surely gets right beyond the model
+MANY_CLASSES = 3
 MOST_LOGITS = 2**25  # that are kept in memory
 
 
@@ -65,30 +67,44 @@ def _brings_back(effect: Paired, of_class: np.ndarray) -> bool:
 
 def _proposal(case: Case, label: int, shifts: Tensor, is_lost: bool) -> Proposal:
     subject = case.subject.take(case.both_sides)
-    units = subject.units
-    own = units.label == label
-    labelled = (own & units.member).sum()
-    if subject.network.offers(Need.THRESHOLDS):
-        predicted = (subject.evaluation.answer[:, label] > 0).sum()
-    else:
-        predicted = (subject.evaluation.predicted == label).sum()
+    wording = subject.task.wording
     name = subject.class_names[label]
-    shift = float(shifts[label])
+    shifted = shifts.nonzero()[:, 0].tolist()
+    others = [subject.class_names[other] for other in shifted if other != label]
+    amounts = f"{float(shifts[label]):.2g} added to its logit"
+    summary = f"{wording.class_noun.capitalize()} {name} is predicted {'far ' if is_lost else ''}too rarely"
+    if others:
+        summary += f", and so {'is' if len(others) == 1 else 'are'} {listing(others)}"
+        amounts += f", and the {counted(len(others), 'other logit')} shifted too"
+    additions = ", ".join(f"{float(shifts[one]):.2g} to the logit of {subject.class_names[one]}" for one in shifted)
     weights = rebalance.shifted(subject.network, shifts)
     is_exact = subject.network.anatomy.linear_output and bool(weights)
     return Proposal(
         "class-bias",
         Cure(weights=weights, shifts=shifts if is_exact else None) if weights else Cure(offsets=shifts),
         Complexity.ADJUSTMENT,
-        f"{subject.task.wording.class_noun.capitalize()} {name} is predicted {'far ' if is_lost else ''}too rarely",
-        f"With {shift:.2g} added to its logit",
-        evidence=f"The data has {labelled:,} rows of it, but the model predicts it for only {predicted:,}.",
+        summary,
+        f"With {amounts}",
+        evidence=_counts_in_words(subject, label),
         details={"class": label},
-        advice="" if weights else f"Add {shift:.2g} to the logit of {name}. The output layer has no bias to change.",
+        advice="" if weights else f"Add {additions}. The output layer has no bias to change.",
         for_class=label if is_lost else None,
         may_favour_classes=not is_lost,
+        covers_up=len(shifted) >= max(MANY_CLASSES, len(shifts) / 2),
         check=partial(_doubt, label),
     )
+
+
+def _counts_in_words(subject: Subject, label: int) -> str:
+    units = subject.units
+    labelled = ((units.label == label) & units.member).sum()
+    if subject.network.offers(Need.THRESHOLDS):
+        predicted = (subject.evaluation.answer[:, label] > 0).sum()
+    else:
+        predicted = (subject.evaluation.predicted == label).sum()
+    how_often = f"predicts it for only {predicted:,}" if predicted else "never predicts it"
+    noun = subject.task.wording.class_noun
+    return f"The data has {labelled:,} rows of {noun} {subject.class_names[label]}, but the model {how_often}."
 
 
 def _doubt(label: int, cured: Case) -> str:

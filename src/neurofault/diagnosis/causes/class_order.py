@@ -30,14 +30,14 @@ def propose(case: Case) -> Proposed:
     labels = np.arange(len(order))
     moved = np.flatnonzero((order != labels) & np.isin(labels, subject.y))
     names = subject.task.written(subject)
-    examples = listing([f"{names[label]} is output {order[label]}" for label in moved], 3)
+    examples = listing([f"output {order[label]} stands for {names[label]}" for label in moved], 3)
     return Proposal(
         "class-order",
         Cure(options={"classes": [names[label] for label in np.argsort(order)]}),
         Complexity.REARRANGEMENT,
         f"The labels of {len(moved):,} classes are in another order than the model's outputs",
         "In that order",
-        evidence=f"The label {examples}.",
+        evidence=f"The model's {examples}.",
         advice="In your own pipeline, use the class order of the training code, such as ImageFolder's class_to_idx.",
         check=lambda cured: _doubt(cured.subject, order[moved]),
     )

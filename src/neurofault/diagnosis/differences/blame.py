@@ -120,8 +120,8 @@ def _with_evidence(matcher: Matcher, matches: Matches, suspect: MeasuredLayer, r
 
     share = np.clip(suspect.layer.share, 0, 1)
     evidence = (
-        f"{explanation.sentence} This layer causes {share:.0%} of the difference in the outputs, on the {row_count} "
-        "rows where those differ most."
+        f"{explanation.sentence} This layer causes {share:.0%} of the difference in the outputs, measured on the "
+        f"{row_count} rows with the largest difference."
     )
     other_name = candidate.layer_name(segments.candidate)
     return replace(suspect.layer, other_name=other_name, cause=explanation.cause, evidence=evidence, nodes=nodes)

@@ -11,7 +11,7 @@ from neurofault.diagnosis.differences.splicing import MeasuredLayer
 FIXES = {
     "input-scale": "Scale the inputs only once, either inside the export or outside it.",
     "layout": "Correct the transpose or the flattening in front of this layer.",
-    "weight-order": "Correct the conversion of this layer's weight.",
+    "weight-order": "Undo that change to this layer's weight, in the file or in the code that converts it.",
     "padding": "Pad this layer's input explicitly, as the original does.",
     "epsilon": "Give this layer's normalization the original's epsilon.",
     "activation": "Give this layer the original's activation function.",

@@ -81,7 +81,7 @@ def _with_verdict(ranking: Ranking, subject: Subject, focus: Focus, best: Trial,
         return replace(ranking, verdict=f"{record}, which is no sign of a broken neuron.")
     if unbiased is None or not unbiased.stands_out:
         advice = "To decide, give `localize` more data or a higher --effort."
-        why = "the gain of the best refit could be chance; give more rows"
+        why = "retraining one neuron helps a little, which could be chance; give more rows"
         return replace(ranking, verdict=f"{record}, which could be chance on so few rows. {advice}", undecided=why)
     if focus.label is None and not _gains_beyond_shares(subject, unbiased):
         why = "may only favour the commonest labels"

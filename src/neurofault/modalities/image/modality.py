@@ -89,7 +89,9 @@ class Image(Signal):
         is_poor = subject.score <= 0.8 and not (subject.near_chance or subject.network.offers(Need.REGIONS))
         if not (is_colour(subject.network.space) and unscaled and is_poor):
             return []
-        return ["The model gets pixels from 0 to 1. If it was trained on others, give --mean and --std, or --bounds."]
+        return [
+            "The model gets pixels from 0 to 1. If it was trained on another range, give --mean and --std, or --bounds."
+        ]
 
     def channels_first(self, x: Tensor, space: Space) -> Tensor:
         return as_images(x, space)

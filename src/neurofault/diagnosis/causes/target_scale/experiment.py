@@ -54,7 +54,7 @@ def propose(case: Case) -> Proposed:
         "target-scale",
         Cure(options=options),
         Complexity.ADJUSTMENT,
-        "The targets are in other units than the model's outputs",
+        "The model's outputs are in other units than the targets, as after training on scaled targets",
         "With that map",
         evidence=evidence,
         details={"scale": list(scale.std), "offset": list(scale.mean), "transform": scale.transform},

@@ -41,7 +41,8 @@ def _of_broken_layers(case: Case) -> Finding:
     unanswered = ~np.isfinite(case.subject.evaluation.loss)
     return Finding(
         "weights",
-        f"The weights of {listing(layers)} hold NaN, infinity or huge numbers",
+        f"The weights of the {'layer' if len(layers) == 1 else 'layers'} {listing(layers)} hold NaN, infinity or huge "
+        f"numbers",
         f"The model's output is NaN or infinite for {unanswered.mean():.0%} of the rows.",
         details={"layers": layers},
         accounts_for=1,
