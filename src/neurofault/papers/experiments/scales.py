@@ -103,7 +103,7 @@ def _quick() -> dict[str, Size]:
 
 def _cpu() -> dict[str, Size]:
     """The papers' own networks and sizes, wherever two cores can do the work in a few hours."""
-    lenet = Size(ablated=200, clever=CleverSize(50, 20, 32))
+    lenet = Size(ablated=100, attacked=500, clever=CleverSize(50, 10, 32))
     return {
         **dict.fromkeys(_ALL, replace(_ONLY_COUNTED, seeds=0)),
         **dict.fromkeys(_DENSE, Size(repeats=20)),
