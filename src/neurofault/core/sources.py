@@ -14,12 +14,12 @@ class ModelSource:
 
     format: str = "torch module"
     name: str = ""
-    weights: str = ""  # the name of the file that its weights were read from, if that was given apart
     files: tuple[Path, ...] = ()
     write: Callable[[Path, nn.Module], None] | None = None
     suffixes: tuple[str, ...] = (".pt", ".pth", ".th", ".bin", ".ckpt", ".safetensors")
     layer_names: Mapping[str, str] = field(default_factory=dict)  # by parameter, where its own name does not tell
     unloaded: Mapping[str, str] = field(default_factory=dict)  # for each tensor that was not loaded, why not
+    weights: str = ""  # the name of the file that its weights were read from, if that was given apart
 
 
 @dataclass(frozen=True)
