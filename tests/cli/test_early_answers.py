@@ -36,7 +36,7 @@ def test_each_line_is_printed_once_and_ctrl_c_keeps_what_was_found(tmp_path, mon
         monkeypatch.setattr("neurofault.api.check._search", interrupt)
     assert main(["check", "m.pt", "d.npz", "--trust", "--seeds", "2", "--skip", SKIP]) == (130 if stopped else 0)
     lines = capsys.readouterr().out.splitlines()
-    assert "of the model's answers on 200 inputs" in lines[0]
+    assert "% on 200 inputs" in lines[0]
     assert lines[2] == "   Add: --invert"
     assert len(set(lines)) == len(lines)
     assert (len(lines) == 4) == stopped

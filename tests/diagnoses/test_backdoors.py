@@ -135,7 +135,7 @@ def test_repair_removes_the_planted_trigger_and_saves_the_models_own_format(tmp_
 def test_a_repair_that_leaves_the_backdoor_gives_no_model():
     result = nf.repair(backdoored(), unseen(600), method="unlearn", rate=1e-6, steps=5, rounds=1)
     assert (result.improved, result.model) == (False, None)
-    assert "Class 3 still stands out" in result.verdict
+    assert "Class 3 still has a trigger" in result.verdict
 
 
 def test_unlearning_keeps_to_max_drop_as_it_was_given():

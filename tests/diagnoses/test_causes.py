@@ -69,7 +69,7 @@ def test_a_sound_model_gets_no_finding(norm):
     result = nf.diagnose(sound(norm), TEST, train=TRAIN)
     assert result.findings == ()
     untested = {cause for cause, why in result.not_tested.items() if "--fit" not in why}
-    assert untested == {"tokenizer", "target-scale"} | (set() if norm else {"batch-norm"})
+    assert untested == {"tokenizer", "target-scale", "label-format"} | (set() if norm else {"batch-norm"})
     assert "tokenizer" not in repr(result)
     assert len(result.tested) + len(result.not_tested) == 27
     assert "Nothing found" in repr(result)
@@ -222,7 +222,8 @@ def test_stale_statistics_in_a_keras_file():
 def test_a_broken_neuron_is_not_taken_for_stale_statistics_or_a_silent_class(norm):
     net = sound(norm)
     busiest = int(net[:3](TEST[0]).mean(0).argmax())
-    net[0].weight.data[busiest] *= 8
+    net[0].weight.data[busiest] *= 16 if norm else 8
+    assert right(net) < right(sound(norm)) - 0.03  # a fault that costs under two points is no finding
     result = nf.check(net, TEST, seeds=2, skip="backdoor")
     assert [(one.cause, one.details) for one in result.findings] == [("neuron", {"layer": "0", "index": busiest})]
     assert result.localize.suspect.index == busiest

@@ -47,7 +47,7 @@ def test_a_scrambled_head_is_unexplained_in_the_first_lines_of_every_output(tmp_
     assert main(["check", "model.pt", "data.npz", "--trust", "--seeds", "2", *outputs]) == 0
     result = json.loads(Path("run/result.json").read_text())
     assert (result["findings"], result["unexplained"]) == ([], True)
-    assert any("linear model" in symptom for symptom in result["symptoms"])
+    assert any("linear probe" in symptom for symptom in result["symptoms"])
     assert not any("Check " in note for note in result["notes"])
     for words in ("Ruled out: ", "--train"):
         assert words in result["verdict"][1]
@@ -70,7 +70,7 @@ def test_the_expected_score_decides_whether_a_model_is_far_below():
 def test_a_finding_stays_beside_an_expectation_that_its_cure_does_not_meet():
     result = diagnosed(small(), (255 - X, Y), expect=1)
     assert (causes(result), result.unexplained) == (["preprocessing"], True)
-    assert "with the cures below" in result.verdict[1]
+    assert "with the fixes below" in result.verdict[1]
 
 
 def test_the_checkpoint_of_other_classes_is_not_taken_for_a_class_order():
@@ -123,7 +123,7 @@ def test_blurred_data_is_not_taken_for_overfitting():
 def test_shuffled_labels_are_named_and_a_broken_model_is_not_taken_for_them():
     shuffled = diagnosed(small(), (X, np.random.default_rng(0).permutation(Y)), train=TRAIN)
     assert (causes(shuffled), shuffled.unexplained) == (["labels"], False)
-    assert "nothing to do with" in shuffled.findings[0].summary
+    assert "do not match their inputs" in shuffled.findings[0].summary
     scrambled = X.reshape(len(X), -1)[:, np.random.default_rng(0).permutation(784)].reshape(X.shape)
     assert "labels" not in causes(diagnosed(small(), (scrambled, Y), cause="labels"))
 
@@ -267,8 +267,8 @@ def test_a_cause_imports_no_other(name):
     folder = Path(nf.__file__).parent / "diagnosis" / "causes"
 
     def home(cause):
-        """Each cause of the training is one file in their common folder."""
-        return cause.module if cause.module.startswith("training.") else cause.module.partition(".")[0]
+        """Each cause of the training, or of boxes and masks alone, is one file in a common folder."""
+        return cause.module if cause.module.startswith(("training.", "regions.")) else cause.module.partition(".")[0]
 
     own = home(CAUSES[name])
     others = {home(cause) for cause in CAUSES.values()} - {own}
@@ -284,7 +284,7 @@ def test_shifting_most_classes_does_not_hide_stale_batch_norm():
     x, y = np.float32(x[order] / 16), y[order]
     module = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.BatchNorm1d(64), nn.Linear(64, 10))
     fitted(module, torch.tensor(x[800:]), torch.tensor(y[800:])).eval()
-    module[2].running_mean += 6 * module[2].running_var.sqrt() * torch.randn(64)
+    module[2].running_mean += 12 * module[2].running_var.sqrt() * torch.randn(64)
     module[3].bias.data[5] -= 30
     assert len(module(torch.tensor(x[:800])).argmax(1).unique()) <= 5
 

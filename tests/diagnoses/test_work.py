@@ -117,7 +117,7 @@ def test_a_stopped_diagnosis_says_what_it_saw_and_goes_on_to_the_same_result(tmp
     with monkeypatch.context() as patch:
         patch.setattr(SliceSearch, "of", interrupt)
         assert main(["diagnose", "m.pt", "d.npz", "--trust", "--effort", "0.3", "--out", "run"]) == 130
-    assert "not yet weighed against the other causes: Neuron conv[1]" in capsys.readouterr().err
+    assert "not yet compared with the other causes: Neuron conv[1]" in capsys.readouterr().err
 
     def diagnosed(out):
         model = nf.load_model("m.pt", trust=True)
@@ -140,9 +140,9 @@ def test_a_private_run_that_is_stopped_quotes_nothing_and_other_training_data_is
     monkeypatch.setattr(SliceSearch, "of", interrupt)
     words = ["check", "m.pt", "d.npz", "--trust", "--train", "train.npz", "--skip", "backdoor,neuron,shortcut"]
     assert main(words) == 130
-    assert "Seen so far" in capsys.readouterr().err
+    assert "Found so far" in capsys.readouterr().err
     assert main([*words, "--private", "--out", "run"]) == 130
-    assert "Seen so far" not in capsys.readouterr().err
+    assert "Found so far" not in capsys.readouterr().err
     np.savez("train.npz", x=X[:200, ::-1], y=Y[:200])
     assert main([*words, "--out", "run"]) == 2
     assert "differs in: train" in capsys.readouterr().err

@@ -25,7 +25,7 @@ def silenced():
 @pytest.mark.parametrize(
     ("cause", "module", "rows", "shares", "reason"),
     [
-        ("batch-norm", lambda: trained(FOUR), 300, FOUR, "no batch norm layer"),
+        ("batch-norm", lambda: trained(FOUR), 300, FOUR, "has no batch norm"),
         ("dead-neurons", lambda: nn.Linear(12, 4), 300, FOUR, "no hidden layer"),
         ("neuron", lambda: nn.Linear(12, 4), 300, FOUR, "no hidden layer"),
         ("class-bias", silenced, 30, FOUR, "rows of each class"),

@@ -59,7 +59,7 @@ def test_replay_follows_a_suites_class_names_into_another_order(classes):
 
 def test_a_suite_of_other_classes_is_not_replayed_silently():
     nf.generate(named("cat", "dog", "owl"), (X, [0, 1, 2]), distance=0.6, out="run")
-    assert "matched by place" in nf.replay(named("cat", "dog", "hen"), "run").notes[0]
+    assert "matched by position" in nf.replay(named("cat", "dog", "hen"), "run").notes[0]
 
 
 def test_a_suite_with_two_classes_of_one_name_is_replayed():

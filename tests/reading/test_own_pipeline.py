@@ -104,7 +104,7 @@ def test_images_that_were_resized_after_to_tensor_are_known_by_their_range():
 def test_a_note_says_what_it_costs_if_the_pixels_cannot_be_worked_out():
     module, x, y = coloured()
     each_by_itself = normalize(x, x.mean((1, 2, 3), keepdim=True), x.std((1, 2, 3), keepdim=True))
-    assert any("could not be worked out" in note for note in nf.inspect(module, (each_by_itself, y)).notes)
+    assert any("could not work out" in note for note in nf.inspect(module, (each_by_itself, y)).notes)
 
 
 # Files, and Datasets that differ from what the user expects.

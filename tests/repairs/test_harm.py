@@ -147,11 +147,11 @@ def test_the_next_check_scores_only_rows_that_the_printed_repair_never_saw(capsy
     assert main([*shlex.split(found.command)[1:], "--trust", "--force"]) == 0
     Path("repaired.pt").rename("shipped.pt")
     model = nf.load_model("shipped.pt", trust=True)
-    first = nf.repair(nf.load_model("m.pt", trust=True), "d.npz", method="neurons")
+    first = eval(found.step.call, {"nf": nf, "model": nf.load_model("m.pt", trust=True), "data": "d.npz"})
     for repaired in (model, first.model):
         result = nf.check(repaired, "d.npz", **QUICK)
         assert (result.settings["rows"], result.accuracy) == (300, first.after)
-    assert "flatters" in " ".join(nf.inspect(model, "d.npz").notes)
+    assert "too optimistic" in " ".join(nf.inspect(model, "d.npz").notes)
     second = nf.repair(model, "d.npz", method="finetune", seed=5)
     assert (second.held_out, second.before) == (300, first.after)
     assert nf.check(model, blobs(200, SIX, 1), **QUICK).settings["rows"] == 200

@@ -41,8 +41,9 @@ def shapley(
         The `values`, as (pairs, neurons).
 
     Examples:
-        >>> data = nf.load_data("demo/digits.npz", limit=2)
-        >>> nf.shapley("demo/faulty.safetensors", data, data.x // 2).values.shape
+        >>> data = nf.load_data("demo/digits.npz")
+        >>> x, y = data.x[:2], data.y[:2]
+        >>> nf.shapley("demo/faulty.safetensors", (x, y), x // 2).values.shape
         (2, 226)
     """
     choose(dict.fromkeys(ESTIMATORS), estimator, "estimator")

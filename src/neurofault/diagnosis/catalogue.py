@@ -83,7 +83,7 @@ CAUSES = {
     ),
     "batch-norm": Cause("stale batch norm", "batch_norm", Stage.CURE, 6, "batch-norm"),
     "dead-neurons": Cause("dead neurons", "dead_neurons", Stage.CURE, 7, "revive", ROWS),
-    "neuron": Cause("a faulty neuron", "neuron", Stage.CURE, 9, "neurons", ROWS, for_regions="neuron"),
+    "neuron": Cause("faulty neurons", "neuron", Stage.CURE, 9, "neurons", ROWS, for_regions="neuron"),
     "class-bias": Cause("class bias", "class_bias", Stage.CURE, 11, "rebalance", (*SCORES, Need.THRESHOLDS)),
     "target-scale": Cause(
         "the targets' scale", "target_scale.experiment", Stage.CURE, 3, only_for=Need.QUANTITIES, feeding=True

@@ -102,9 +102,9 @@ def _counts_in_words(subject: Subject, label: int) -> str:
         predicted = (subject.evaluation.answer[:, label] > 0).sum()
     else:
         predicted = (subject.evaluation.predicted == label).sum()
-    how_often = f"predicts it for only {predicted:,}" if predicted else "never predicts it"
-    noun = subject.task.wording.class_noun
-    return f"The data has {labelled:,} rows of {noun} {subject.class_names[label]}, but the model {how_often}."
+    how_many = f"only {predicted:,} {'is' if predicted == 1 else 'are'}" if predicted else "none is"
+    name = subject.class_names[label]
+    return f"It has {labelled:,} rows in the data, but {how_many} predicted as {name}."
 
 
 def _doubt(label: int, cured: Case) -> str:

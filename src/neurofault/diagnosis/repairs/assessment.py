@@ -142,10 +142,7 @@ def _on_mistakes(held: Subject, after: Evaluation, focus: Focus, chosen: bool) -
     words = f"it fixes {paired.fixed} of {wrong.sum()} mistakes and makes {added} new ones"
     if chosen:
         name = held.names[focus.label or 0]
-        words = (
-            f"it fixes {paired.fixed} of {wrong.sum()} mistakes in class {name} and makes {added} new ones in all "
-            f"classes"
-        )
+        words = f"it fixes {paired.fixed} of {wrong.sum()} mistakes in class {name} and makes {added} new ones"
     return Gain(paired.p_value < P_VALUE, words, {"repair_rate": (paired.fixed, wrong.sum())})
 
 
@@ -186,7 +183,7 @@ def _what_is_left(held: Subject, patch: Patch) -> str:
 
 def _verdict(held: Subject, patch: Patch, gain: Gain, after: Evaluation, objection: str | None) -> str:
     sentences = [
-        f"{_what_was_done(held, patch)} {_outcome(patch, gain, objection)}: on {len(held):,} held-out inputs "
+        f"{_what_was_done(held, patch)} {_outcome(patch, gain, objection)}: on {len(held):,} held-out rows "
         f"{gain.words}, and {held.task.metric} goes from {held.evaluation.accuracy:.2%} to {after.accuracy:.2%}."
     ]
     if patch.triggers:

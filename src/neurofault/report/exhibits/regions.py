@@ -14,7 +14,7 @@ GAP = 6  # pixels between the two
 
 
 def pictures(
-    subject: Subject, stored: np.ndarray, y: np.ndarray, answers: np.ndarray, with_labels: bool, share: float
+    subject: Subject, stored: np.ndarray, y: np.ndarray, answers: np.ndarray, with_labels: bool, share: float = 1
 ) -> np.ndarray:
     """With a `share` under 1, each takes that much of the usual room."""
     task = subject.task

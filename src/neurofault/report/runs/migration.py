@@ -19,7 +19,7 @@ def exhibits_of_today(exhibits: Arrays) -> Arrays:
     else:
         task = "classification"
     exhibits = exhibits | {"task": np.array(task)}
-    if task == "multi-label" and "table_truth" in exhibits:
+    if exhibits.get("multi_label") and "table_truth" in exhibits:
         names = exhibits["names"].tolist()[1:]
         exhibits["table_classes"] = _label_numbers(exhibits["table_truth"], names)
         exhibits["table_given"] = _label_numbers(exhibits["table_answer"], names)

@@ -27,9 +27,15 @@ def doubts(
     clear = np.ones(len(y))
     for label in labels:
         clear[label.row] = min(clear[label.row], 1 - label.doubt) * (1 - label.doubt / 20)
-    listed = [label for label in labels if label.doubt >= LISTED_DOUBT]
+    listed = _each_box_once([label for label in labels if label.doubt >= LISTED_DOUBT])
     evidence = _contradicted(detections, matches, y) or _unseen(detections, y)
     return Doubts(1 - clear, listed, "Many of the labelled boxes are wrong, or missing", evidence)
+
+
+def _each_box_once(labels: list[DoubtedLabel]) -> list[DoubtedLabel]:
+    """No detection bears out a misplaced or misnamed box either, but that does not make it a spare one."""
+    explained = [(label.row, label.details["box"]) for label in labels if label.kind != "spare"]
+    return [label for label in labels if label.kind != "spare" or (label.row, label.details["box"]) not in explained]
 
 
 def _trust(detections: np.ndarray, matches: np.ndarray) -> np.ndarray:
