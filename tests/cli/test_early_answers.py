@@ -37,9 +37,9 @@ def test_each_line_is_printed_once_and_ctrl_c_keeps_what_was_found(tmp_path, mon
     assert main(["check", "m.pt", "d.npz", "--trust", "--seeds", "2", "--skip", SKIP]) == (130 if stopped else 0)
     lines = capsys.readouterr().out.splitlines()
     assert "% on 200 inputs" in lines[0]
-    assert lines[2] == "   Add: --invert"
+    assert lines[3] == "   Add: --invert"
     assert len(set(lines)) == len(lines)
-    assert (len(lines) == 4) == stopped
+    assert (len(lines) == 5) == stopped
 
 
 def test_a_file_is_decoded_once(tmp_path, monkeypatch):

@@ -71,7 +71,7 @@ def test_a_sound_model_gets_no_finding(norm):
     untested = {cause for cause, why in result.not_tested.items() if "--fit" not in why}
     assert untested == {"tokenizer", "target-scale", "label-format"} | (set() if norm else {"batch-norm"})
     assert "tokenizer" not in repr(result)
-    assert len(result.tested) + len(result.not_tested) == 27
+    assert len(result.tested) + len(result.not_tested) == 28
     assert "Nothing found" in repr(result)
 
 

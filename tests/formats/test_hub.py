@@ -116,7 +116,7 @@ def test_a_sharded_folder_is_saved_in_shards_with_changed_buffers_and_the_usual_
 @pytest.mark.parametrize(
     ("config", "architecture", "what"),
     [
-        ("Mask2FormerConfig", "Mask2FormerForUniversalSegmentation", "a segmenter of instances or prompts"),
+        ("DetrConfig", "DetrForSegmentation", "a segmenter of instances or prompts"),
         ("GPT2Config", "GPT2LMHeadModel", "a text model"),
         ("Wav2Vec2Config", "Wav2Vec2ForSequenceClassification", "an audio model"),
     ],

@@ -7,6 +7,7 @@ from neurofault.core import Subject
 from neurofault.diagnosis.catalogue import CAUSES, Stage
 from neurofault.diagnosis.examination import Background, Examination
 from neurofault.diagnosis.experiments import MANY_ROWS
+from neurofault.diagnosis.outcome import NO_BATCH_NORM
 from neurofault.diagnosis.training.sources import NO_FIT
 
 PLAINLY_GOOD = 0.9
@@ -87,7 +88,8 @@ def _not_tested(subject: Subject, examination: Examination) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in examination.not_tested.items():
         only_for = CAUSES[name].only_for
-        if only_for is None or subject.network.offers(only_for):
+        can_apply = only_for is None or subject.network.offers(only_for)
+        if can_apply and reason != NO_BATCH_NORM:
             by_reason.setdefault(reason, []).append(name)
     clauses = [f"{', '.join(_in_words(names, examination))} ({reason})" for reason, names in by_reason.items()]
     return [f"Not tested: {'; '.join(clauses)}."] if clauses else []

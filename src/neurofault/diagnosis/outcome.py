@@ -40,6 +40,7 @@ Outcome = Found | NotFound | NotTested
 
 P_VALUE = 0.002  # of one cause's test. A healthy model faces about ten, and fewer than 1 in 50 should be accused.
 
+NO_BATCH_NORM = "the model has no batch norm to recompute"
 NO_GRADIENTS = NotTested("the model gives no gradients")
 TOO_COSTLY = NotTested("it would take long with this model; `neurofault diagnose` or a higher --effort tests it")
 TELLS_TOO_LITTLE = NotTested("the model is too broken for this test; fix it first")

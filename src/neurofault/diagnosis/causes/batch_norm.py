@@ -8,7 +8,7 @@ from neurofault.core import Cure, Network, Subject
 from neurofault.core.errors import listing
 from neurofault.diagnosis.case import LEAST_PASSES, Case
 from neurofault.diagnosis.experiments import Complexity, Experiments, Proposal, Proposed, Turn, with_few_rows
-from neurofault.diagnosis.outcome import TOO_COSTLY, NotFound
+from neurofault.diagnosis.outcome import NO_BATCH_NORM, TOO_COSTLY, NotFound
 from neurofault.diagnosis.repairs import batch_norm
 from neurofault.diagnosis.repairs.batch_norm import Statistics
 from neurofault.runtime.neurons.batch_norm import StatisticNames
@@ -20,11 +20,7 @@ MOST_ROWS = 1024  # on which the statistics are recomputed
 
 
 def obstacle(subject: Subject) -> str | None:
-    return (
-        with_few_rows(subject)
-        if batch_norm.sites(subject.network)
-        else "the model has no batch norm with running statistics"
-    )
+    return with_few_rows(subject) if batch_norm.sites(subject.network) else NO_BATCH_NORM
 
 
 def propose(case: Case) -> Proposed:

@@ -1,5 +1,7 @@
 """Ranks the boxes that the model contradicts, and the objects that it sees where no box is."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from neurofault.core import boxes
@@ -27,15 +29,20 @@ def doubts(
     clear = np.ones(len(y))
     for label in labels:
         clear[label.row] = min(clear[label.row], 1 - label.doubt) * (1 - label.doubt / 20)
-    listed = _each_box_once([label for label in labels if label.doubt >= LISTED_DOUBT])
+    listed = [label for label in _each_box_once(labels) if label.doubt >= LISTED_DOUBT]
     evidence = _contradicted(detections, matches, y) or _unseen(detections, y)
     return Doubts(1 - clear, listed, "Many of the labelled boxes are wrong, or missing", evidence)
 
 
 def _each_box_once(labels: list[DoubtedLabel]) -> list[DoubtedLabel]:
-    """No detection bears out a misplaced or misnamed box either, but that does not make it a spare one."""
-    explained = [(label.row, label.details["box"]) for label in labels if label.kind != "spare"]
-    return [label for label in labels if label.kind != "spare" or (label.row, label.details["box"]) not in explained]
+    """No detection bears out a misplaced or misnamed box either, which adds to its doubt but does not make it spare."""
+    by_box: dict[tuple[int, ...], DoubtedLabel] = {}
+    for label in labels:  # the most doubtful first
+        box = (label.row, *label.details["box"])
+        first = by_box.setdefault(box, label)
+        if first.kind == "spare":
+            by_box[box] = replace(label, doubt=first.doubt)
+    return list(by_box.values())
 
 
 def _trust(detections: np.ndarray, matches: np.ndarray) -> np.ndarray:
