@@ -63,3 +63,13 @@ def test_the_ablation_pairs_each_guidance_with_its_controls_by_seed():
     low, high = ttest_1samp([100] * 10 + [0] * 90, 0).confidence_interval()
     assert row["more than no guidance"] == f"+10.0 ({low:+.1f} to {high:+.1f})"
     assert row["broken in 100"] == "30.0 (21.9 to 39.6)"  # Wilson's interval
+
+
+@pytest.mark.parametrize(
+    ("broken", "verdict"), [((50, 50, 500), "holds"), ((50, 50, 50), "does not hold"), ((50, 500, 200), "does not hold")]
+)
+def test_a_count_rises_if_it_ends_higher_and_never_falls(broken, verdict):
+    seeds = np.arange(1000)
+    frames = [pd.DataFrame({"value": n, "seed": seeds, "broken": 1000 * (seeds < own)}) for n, own in enumerate(broken)]
+    counts = pd.concat(frames, ignore_index=True).assign(model="net")
+    assert decide(lambda part: deepsensor_judges.broken_seeds_rise("value", part), counts, "seed").verdict == verdict

@@ -136,6 +136,8 @@ def _reproduce(options: dict[str, Any]) -> tuple[Any, list[str]]:
     for claim in result.claims:
         lines.append(f"{claim['question']}, {claim['data']}: {claim['claim']}")
         lines.append(f"  {claim['verdict']}. Paper: {claim['paper']}. Ours: {claim['ours']}.")
+        if claim["needs"]:
+            lines.append(f"  Deciding it takes {claim['needs']}.")
     lines += repr(result).splitlines()
     lines.append(f"Tables, figures and models: {Path(options['out'], SUMMARY)}")
     return result, lines

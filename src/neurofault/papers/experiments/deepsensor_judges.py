@@ -13,7 +13,7 @@ from neurofault.papers.experiments.searches import BASELINES, PER_SEEDS
 
 ATTACKS = ("pgd", "jsma", "deepfool")  # whose excitable neurons are compared with DeepSensor's
 NO_FAULT = ""
-LITTLE = 1  # point of accuracy or of an attack's success, as stated in the text of the claims
+LITTLE = 1  # point of accuracy, of an attack's success, or of the seeds
 
 
 def on_faulty_models(judge: Judge) -> Judge:
@@ -117,9 +117,10 @@ def further_than_deephunter(points: DataFrame) -> Evidence:
 
 
 def broken_seeds_rise(column: str, counts: DataFrame) -> Evidence:
-    """Every greater value of the option in `column` must break more seeds than its least value does."""
+    """As the option in `column` grows, the count must end above its start, and never fall by more than a little."""
     means = counts.groupby(column).broken.mean()
-    margins = (means.iloc[1:] - means.iloc[0]).rename(lambda value: f"{value:g} against {means.index[0]:g}")
+    steps = means.diff().iloc[1:].rename(lambda value: f"no fall at {value:g}") + LITTLE * PER_SEEDS / 100
+    margins = Series({"the whole rise": means.iloc[-1] - means.iloc[0], **steps})
     ours = "; ".join(f"{count:.0f} at {value:g}" for value, count in means.items())
     return _evidence(ours, margins, counts, "broken")
 
