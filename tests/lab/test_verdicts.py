@@ -66,7 +66,8 @@ def test_the_ablation_pairs_each_guidance_with_its_controls_by_seed():
 
 
 @pytest.mark.parametrize(
-    ("broken", "verdict"), [((50, 50, 500), "holds"), ((50, 50, 50), "does not hold"), ((50, 500, 200), "does not hold")]
+    ("broken", "verdict"),
+    [((50, 50, 500), "holds"), ((50, 50, 50), "does not hold"), ((50, 500, 200), "does not hold")],
 )
 def test_a_count_rises_if_it_ends_higher_and_never_falls(broken, verdict):
     seeds = np.arange(1000)

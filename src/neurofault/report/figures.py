@@ -126,7 +126,7 @@ def _profile(layers: Sequence[Json], blamed: Sequence[Json]) -> Figure:
     shares = np.array([layer["share"] for layer in layers]).clip(0, 1)
     colours = [RED if layer["layer"] == worst else UNNAMED_COLOUR for layer in layers]
     axes.bar(places, shares, width=max(0.8, len(layers) / 100), color=colours)
-    for place, share, layer in zip(places, shares, layers, strict=True):
+    for place, share, layer in zip(places.tolist(), shares, layers, strict=True):
         if layer["layer"] == worst:
             side = "left" if place <= len(layers) / 2 else "right"
             axes.text(place, share + 0.02, short(worst, 40), ha=side, va="bottom", color=RED, parse_math=False)

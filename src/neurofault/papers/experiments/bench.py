@@ -52,7 +52,7 @@ class Loaded:
 
     def part(self, repeat: int) -> Loaded:
         """With the share of the test data that belongs to one of the repeats."""
-        rows = slice(repeat, None, self.size.repeats)
+        rows = np.arange(repeat, len(self.test), self.size.repeats)
         test = Data(self.test.x[rows], self.test.y[rows], classes=self.test.classes, sample_rate=self.test.sample_rate)
         return replace(self, test=test, test_digest=data_digest(test))
 
