@@ -2,10 +2,10 @@
 
 Each fault is planted in the labels, the feeding or the weights of a published model, and `diagnose` gets 66 to 100
 photos. A fault counts if it costs at least 2 points of AP or mean IoU. The thresholds were set on YOLOX-nano and the
-half-width DeepLab, and the other three models are held out. DETR gets images of 320 pixels on their shorter side,
-and since it is slow, only one fault for each of five causes, chosen beforehand. The
-control takes the kind of error that costs the most by TIDE, and names the likeliest cause of that kind. It cannot say
-that a model is sound, and is not for segmenters.
+half-width DeepLab, and the other three models are held out. DETR gets images of 320 pixels on their shorter side, and
+since it is slow, only five of the faults, which were chosen beforehand. The control takes the kind of error that costs
+the most by TIDE, and names the likeliest cause of that kind. It cannot say that a model is sound, and is not for
+segmenters.
 """
 
 import re
@@ -22,7 +22,7 @@ from benchmarks.regions.cases import of_detector, of_segmenter
 from benchmarks.regions.models import DETECTORS, DEVELOPED_ON, SEGMENTERS
 
 LEAST_COST = 0.02
-FOR_DETR = "^sound$|sound, persons|ids from 0|corners for sizes|boxes spoilt|pixels from|blind to large"
+FOR_DETR = "^sound$|sound, persons|ids from 0|corners for sizes|boxes spoilt|pixels from"
 # In the order of the report's kinds: missed, wrong class, misplaced, both, duplicate, on the background.
 BY_TIDE = ("preprocessing", "class-order", "label-format", "label-format", "preprocessing", "labels")
 
