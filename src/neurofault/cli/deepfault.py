@@ -64,13 +64,7 @@ def add_flags(parser: Parser) -> None:
         help="the file to append three lines to (default: result.log)",
     )
     add("--weights", help="the weights for file.py:name")
-    add(
-        "--bounds",
-        nargs=2,
-        type=number,
-        metavar=("LO", "HI"),
-        help="the range that the model expects of its inputs (default: 0 1)",
-    )
+    flags.bounds(add)
     add("--mean", type=flags.listed(number), help="the mean to subtract from the inputs")
     add("--std", type=flags.listed(number), help="the standard deviation to divide them by")
     add("--device", default=None, help="cpu or cuda (default: CUDA if there is a GPU)")

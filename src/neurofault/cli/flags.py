@@ -90,6 +90,11 @@ def running(parser: Parser) -> None:
     group.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
+def bounds(add: Callable[..., object]) -> None:
+    about = "the range that the model expects of its inputs (default: 0 1)"
+    add("--bounds", nargs=2, type=number, metavar=("LO", "HI"), help=about)
+
+
 def model(parser: Parser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model file, file.py:name, a folder, hf:name or timm:name")
     group = parser.add_argument_group("the model")
@@ -107,13 +112,7 @@ def model(parser: Parser) -> None:
     group.add_argument(
         "--trust", action="store_true", help="allow pickles and other formats that can run code when they are loaded"
     )
-    group.add_argument(
-        "--bounds",
-        nargs=2,
-        type=number,
-        metavar=("LO", "HI"),
-        help="the range that the model expects of its inputs (default: 0 1)",
-    )
+    bounds(group.add_argument)
     group.add_argument(
         "--mean", type=listed(number), help="the mean to subtract from the inputs: one number, or one per channel"
     )

@@ -65,13 +65,7 @@ def _training_data_flags(parser: Parser) -> None:
     add("--size", type=flags.size, metavar="HxW", help="resize images to this (default: the files' size, or 224)")
     add("--sample-rate", type=int, metavar="HZ", help="resample audio to this (default: the files' rate)")
     add("--seconds", type=number, help="cut or pad audio to this length (default: 1)")
-    add(
-        "--bounds",
-        nargs=2,
-        type=number,
-        metavar=("LO", "HI"),
-        help="the range that the model expects of its inputs (default: 0 1)",
-    )
+    flags.bounds(add)
     add("--mean", type=listed(number), help="the mean to subtract (default for colour: the middle of the range)")
     add(
         "--std",
