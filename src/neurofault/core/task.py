@@ -85,7 +85,6 @@ class Wording:
     nature: str  # says why a method that needs something else is refused: "..., and --tolerance makes this ..."
     obstacle: str  # says why a cause that needs something else is not tested
     about_mistakes: str  # opens the report's section on them. It may name the run's settings, as in {tolerance}.
-    about_accuracy: str = ""  # follows the first sentence of a result, where "right" needs explaining
     kinds_of_mistake: str = "The commonest confusions"
     wrong_outcome: str = "True class"  # over the choice among failures
     class_noun: str = "class"
@@ -463,7 +462,7 @@ class Task(ABC):
         wrong = int((~evaluation.passed).sum())
         inputs = "1 input" if rows == 1 else f"{rows:,} inputs"
         mistakes = "1 mistake" if wrong == 1 else f"{wrong:,} mistakes"
-        return f"Accuracy is {evaluation.accuracy:.2%} on {inputs}, with {mistakes}.{self.wording.about_accuracy}"
+        return f"Accuracy is {evaluation.accuracy:.2%} on {inputs}, with {mistakes}."
 
     def advice_near_chance(self, subject: Subject) -> str:
         """What to check when the model does no better than chance."""

@@ -40,7 +40,6 @@ class MultiLabel(Task):
     offers = frozenset({Need.CLASSES, Need.THRESHOLDS, Need.LONE_ROWS, Need.ONE_ANSWER})
     wording = Wording(
         heading="All labels right",
-        about_accuracy=" A row counts as right only if all of its labels are.",
         nature="these rows have several labels",
         obstacle="the rows have several labels",
         about_mistakes="A row counts as right only when every one of its labels is.",
@@ -237,6 +236,9 @@ class MultiLabel(Task):
         order = np.argsort(classes)
         right = recorded["given"][then][:, order] == (y > 0)
         return Rejudged(right.all(1), right.ravel(), (before[:, order] != y).any(1), classes)
+
+    def summary(self, evaluation: Evaluation, y: np.ndarray) -> str:
+        return f"{super().summary(evaluation, y)} A row counts as right only if all of its labels are."
 
     def texts(self, answers: np.ndarray, names: Sequence[str]) -> list[str]:
         labels = self.class_names(names)
